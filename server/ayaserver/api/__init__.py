@@ -1,0 +1,1 @@
+"""The OpenAI API: request and reply types, routes and streaming."""

@@ -1,0 +1,1 @@
+"""The torch backend's engine, which runs in a child process."""

@@ -1,0 +1,25 @@
+"""Failures that users are meant to read. Each message names the cause and the way out."""
+
+
+class StartupError(Exception):
+    """A command cannot go on. It ends with this message, no traceback and a non-zero status."""
+
+
+class RequestError(Exception):
+    """A request is refused. The client gets `status` and this message in OpenAI's error shape."""
+
+    def __init__(
+        self, message: str, *, status: int = 400, param: str | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.param = param
+        self.code = code
+
+
+class GenerationError(Exception):
+    """One request failed inside the engine. Other requests go on."""
+
+
+class EngineDeadError(GenerationError):
+    """The engine ended or hangs. No request can succeed until the process restarts."""

@@ -1,0 +1,1 @@
+"""From a checkpoint to placed, checked and quantized weights."""

@@ -1,0 +1,76 @@
+"""The log: one line per event, as text or JSON, and one line per start-up stage."""
+
+import json
+import logging
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("ayaserver")
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__(datefmt="%Y-%m-%dT%H:%M:%S%z")
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        when, message = self.formatTime(record, self.datefmt), record.getMessage()
+        fields = getattr(record, "fields", {})
+        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        if self._as_json:
+            line = {"time": when, "level": record.levelname, "message": message, **fields}
+            return json.dumps(line | ({"traceback": trace} if trace else {}))
+        pairs = "".join(f" {name}={json.dumps(value)}" for name, value in fields.items())
+        # Indenting keeps a line break inside a message from passing as a new event.
+        body = "\n    ".join(f"{message}{pairs}\n{trace}".splitlines())
+        return f"{when} {record.levelname} {body}"
+
+
+def configure(log_format: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter(as_json=log_format == "json"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+
+
+def event(message: str, **fields: object) -> None:
+    """Log a message with fields, which are quoted and so may hold users' text."""
+    log.info(message, extra={"fields": fields})
+
+
+@contextmanager
+def stage(name: str) -> Iterator[dict[str, object]]:
+    """Log a stage's time and memory when it ends, with whatever it adds to the yielded fields."""
+    started = time.monotonic()
+    fields: dict[str, object] = {}
+    yield fields
+    event(
+        f"{name} done",
+        stage=name,
+        seconds=round(time.monotonic() - started, 2),
+        host_gib=round(_host_bytes() / 2**30, 2),
+        gpu_gib=round(_gpu_bytes() / 2**30, 2),
+        **fields,
+    )
+
+
+def _host_bytes() -> int:
+    """Anonymous memory, which counts against a pod's limit while mapped files can be dropped."""
+    try:
+        with open("/proc/self/statm") as file:
+            _, resident, shared, *_ = map(int, file.read().split())
+    except OSError:
+        return 0
+    return (resident - shared) * resource.getpagesize()
+
+
+def _gpu_bytes() -> int:
+    # Logging must neither import torch nor initialise a GPU.
+    cuda = sys.modules.get("torch.cuda")
+    if not hasattr(cuda, "memory_reserved") or cuda is None or not cuda.is_initialized():
+        return 0
+    return sum(cuda.memory_reserved(index) for index in range(cuda.device_count()))

@@ -1,0 +1,30 @@
+"""A decoder's shapes and arithmetic, as plain data read from `config.json`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    family: str
+    vocab_size: int
+    hidden_size: int
+    intermediate_size: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    max_positions: int
+    tied_embeddings: bool
+    # Cohere: one norm feeds attention and the MLP, and there is no post_attention_layernorm.
+    parallel_block: bool
+    centered_norm: bool  # LayerNorm subtracts the mean; RMSNorm does not
+    norm_eps: float
+    rope_interleaved: bool  # rotates neighbouring pairs, not the two halves
+    rope_frequencies: tuple[float, ...]  # head_dim / 2 inverse frequencies, already scaled
+    rope_scale: float  # multiplies cosines and sines
+    rope_layers: tuple[bool, ...]  # per layer: whether it rotates at all
+    windows: tuple[int | None, ...]  # per layer: how many tokens a query sees, itself included
+    attention_scale: float
+    embedding_scale: float
+    residual_scale: float
+    logit_scale: float
