@@ -1,0 +1,83 @@
+"""`ayaserver serve`: take the port, then hand over to KServe."""
+
+import errno
+import os
+import signal
+import socket
+import ssl
+import sys
+from contextlib import suppress
+
+import psutil
+
+from ayaserver import logs
+from ayaserver.errors import StartupError
+from ayaserver.settings import Settings
+
+
+def run(settings: Settings) -> int:
+    # Until the event loop takes over there is nothing to finish, and process 1 of a container
+    # would ignore a signal that has no handler.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
+    secure = _check_certificate(settings)
+    port = 8443 if secure and settings.http_port == 8080 else settings.http_port  # as KServe does
+    listener = _listen(settings.host, port)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    url = f"{'https' if secure else 'http'}://{host}:{port}"
+    logs.event("listening", url=url, model=settings.model_name)
+
+    # KServe parses the command line when it is imported, and would take ours for its own.
+    kserve_flags = ["--configure_logging=false", f"--enable_docs_url={settings.enable_docs_url}"]
+    ours, sys.argv[1:] = sys.argv[1:], kserve_flags
+    from ayaserver.model_server import Server
+
+    sys.argv[1:] = ours
+    try:
+        Server(settings, listener, url).run()
+    finally:
+        _end_children()
+    logs.event("stopped")
+    return 0
+
+
+def _check_certificate(settings: Settings) -> bool:
+    """Return whether to serve HTTPS."""
+    if not settings.ssl_certfile:
+        return False
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password="")
+    except OSError as error:
+        raise StartupError(
+            f"Cannot use --ssl_certfile {settings.ssl_certfile} with --ssl_keyfile "
+            f"{settings.ssl_keyfile}: {error.strerror}. Give a PEM certificate and its "
+            "unencrypted key."
+        ) from None
+    return True
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (host, port), family=family, backlog=2048, dualstack_ipv6=host == "::"
+        )
+    except (OSError, ValueError, TypeError) as error:
+        problem = {
+            errno.EADDRINUSE: "the port is in use. Stop what holds it, or change --http_port",
+            errno.EACCES: "only root may use this port. Choose an --http_port above 1023",
+        }.get(getattr(error, "errno", 0), "this machine has no such address. Change --host")
+        raise StartupError(f"Cannot listen on {host} port {port}: {problem}.") from None
+    # Connections inherit this. Without it a streamed token could wait for the next one.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _end_children() -> None:
+    """End what the backend does not know of, such as a probe that a loading thread started."""
+    children = psutil.Process().children(recursive=True)
+    for child in children:
+        with suppress(psutil.Error):
+            child.kill()
+    psutil.wait_procs(children, timeout=2)

@@ -1,0 +1,173 @@
+"""KServe's `ModelServer`, with honest probes, a quiet log and an orderly end.
+
+KServe has no hooks for some of this, so its private attributes are set here and nowhere else.
+"""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import signal
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import kserve
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from kserve import errors
+from kserve.model_server import app
+from kserve.protocol.dataplane import DataPlane
+
+from ayaserver import logs
+from ayaserver.api import routes
+from ayaserver.api.service import Service
+from ayaserver.errors import StartupError
+from ayaserver.logs import log
+from ayaserver.model import AyaModel
+from ayaserver.settings import Settings
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+_FLUSH_SECONDS = 2.0  # for last words to reach clients once the engine has gone
+
+# KServe's own handlers for these log a traceback, which would mean one for every early probe.
+_STATUS_OF = {
+    errors.InvalidInput: 400,
+    errors.ModelNotFound: 404,
+    NotImplementedError: 501,
+    errors.ModelNotReady: 503,
+    errors.ServerNotReady: 503,
+}
+
+
+class _Repository(kserve.ModelRepository):
+    def unload(self, name: str) -> None:
+        if name not in self.models:
+            raise KeyError(name)
+        raise errors.InvalidInput(
+            "This server's model cannot be unloaded. Stop the server instead."
+        )
+
+
+class _DataPlane(DataPlane):
+    async def ready(self) -> bool:
+        return all([await model.healthy() for model in self.model_registry.get_models().values()])
+
+
+class Server(kserve.ModelServer):
+    def __init__(self, settings: Settings, listener: socket.socket, url: str) -> None:
+        super().__init__(
+            http_port=listener.getsockname()[1],
+            registered_models=_Repository(),
+            enable_grpc=False,  # KServe's would ignore --host, so `grpc_server` starts it
+            enable_latency_logging=False,
+            timeout_keep_alive=settings.timeout_keep_alive,
+            ssl_certfile=settings.ssl_certfile,
+            ssl_keyfile=settings.ssl_keyfile,
+        )
+        self.dataplane = _DataPlane(self.registered_models)
+        self._settings, self._listener, self._url = settings, listener, url
+        self._service = Service(settings)
+        self._model = AyaModel(settings, self._service)
+        self._signalled = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    def run(self) -> None:
+        """Serve until a signal comes. Raise what ended the model, if that came first."""
+        # KServe's OpenAI layer, which we do not use, would spend many seconds importing vLLM.
+        sys.modules["kserve.protocol.rest.openai.config"] = None  # type: ignore[assignment]
+        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+        routes.install(app, self._service)
+        self.start([self._model])
+        if self._failure:
+            raise self._failure
+
+    def setup_event_loop(self) -> None:
+        """KServe calls this when its HTTP server exists but has not started."""
+        rest = self._rest_server
+        rest._add_middlewares = lambda app: None  # they only time requests, for a log we drop
+        rest._add_exception_handlers = _add_exception_handlers
+        rest._server.capture_signals = contextlib.nullcontext
+        rest._server.serve = functools.partial(rest._server.serve, sockets=[self._listener])
+        rest.config.access_log = False
+        logging.getLogger("uvicorn.access").propagate = False
+        if self._settings.event_loop != "asyncio":
+            import uvloop
+
+            asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+
+    def register_signal_handler(self) -> None:
+        """KServe's would unload the model under open streams. `_serve` sets ours."""
+
+    async def _serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(_Threads(self._settings.max_asyncio_workers))
+        for number in STOP_SIGNALS:
+            loop.add_signal_handler(number, self._signalled.set)
+        async with contextlib.AsyncExitStack() as stack:
+            if self._settings.enable_grpc:
+                from ayaserver.grpc_server import serving_grpc
+
+                await stack.enter_async_context(serving_grpc(self._settings, self))
+            await self._run_until_stopped(asyncio.gather(*self.servers))
+        for number in STOP_SIGNALS:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_IGN)
+
+    async def _run_until_stopped(self, http: asyncio.Future) -> None:
+        uvicorn = self._rest_server._server
+        model = asyncio.create_task(self._model.run(self._url))
+        signalled = asyncio.create_task(self._signalled.wait())
+        await asyncio.wait([http, model, signalled], return_when=asyncio.FIRST_COMPLETED)
+        self._model.drain()
+        deadline = time.monotonic()
+        if signalled.done():
+            deadline += self._settings.grace_period
+            await self._finish(set(uvicorn.server_state.tasks), model)
+        elif model.done():
+            self._failure = model.exception()
+        else:
+            self._failure = http.exception() or StartupError("The HTTP server stopped.")
+
+        model.cancel()
+        await self._model.close()  # fails whatever is still open, so that its client is told
+        uvicorn.config.timeout_graceful_shutdown = max(deadline - time.monotonic(), _FLUSH_SECONDS)
+        uvicorn.should_exit = True
+        await asyncio.gather(http, model, return_exceptions=True)
+
+    async def _finish(self, requests: set[asyncio.Task], model: asyncio.Task) -> None:
+        """Wait for open requests. The port stays open, so probes see a server that is not ready."""
+        logs.event("stopping", open_requests=len(requests), grace=self._settings.grace_period)
+        if not requests:
+            return
+        self._signalled.clear()  # a second signal ends the wait
+        waits = [
+            asyncio.create_task(each) for each in (asyncio.wait(requests), self._signalled.wait())
+        ]
+        await asyncio.wait(
+            [*waits, model],
+            timeout=self._settings.grace_period,
+            return_when=asyncio.FIRST_COMPLETED,
+        )
+        if model.done():
+            self._failure = model.exception()
+        elif left := sum(not request.done() for request in requests):
+            log.warning(
+                "Ending %d open requests early. --grace_period sets how long they get.", left
+            )
+
+
+class _Threads(ThreadPoolExecutor):
+    """A pool that a closing event loop does not wait for, since a download cannot be cancelled."""
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait=False, cancel_futures=True)
+
+
+def _add_exception_handlers(app: FastAPI) -> None:
+    async def answer(status: int, request: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"error": str(error)}, status)
+
+    for kind, status in _STATUS_OF.items():
+        app.exception_handlers.setdefault(kind, functools.partial(answer, status))

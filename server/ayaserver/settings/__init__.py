@@ -1,0 +1,6 @@
+"""Flags and environment variables, read here and nowhere else."""
+
+from ayaserver.settings.fields import Quantization, Settings
+from ayaserver.settings.parser import parse, parse_log_settings, refuse_vllm_args
+
+__all__ = ["Quantization", "Settings", "parse", "parse_log_settings", "refuse_vllm_args"]

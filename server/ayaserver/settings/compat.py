@@ -1,0 +1,131 @@
+"""Settings of the servers that ayaserver replaces: KServe's, vLLM's and Wikimedia's.
+
+Each is honoured, or has no effect and is logged, or would change the answers and is refused.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from ayaserver.errors import StartupError
+from ayaserver.settings.values import boolean
+
+
+class Given(NamedTuple):
+    """A value for one of our settings, and how the user spelt its source."""
+
+    name: str
+    text: str
+    source: str
+    notice: str | None = None  # logged only if this value is the one used
+
+
+OTHER_NAMES = {
+    "max_length": "max_model_len",
+    "served_model_name": "model_name",
+    "revision": "model_revision",
+    "port": "http_port",
+    "tp": "tensor_parallel_size",
+    "pp": "pipeline_parallel_size",
+    "q": "quantization",
+}
+
+_OUR_LOG = "the log has one format; choose it with --log_format"
+_NO_PREDICTOR = "this server is the predictor and calls no other"
+NO_EFFECT = {
+    "workers": "one process batches all requests; add replicas to scale",
+    "max_threads": "gRPC calls share the event loop",
+    "disable_lower_case": "text is never lower-cased",
+    "max_log_len": "prompts are never logged",
+    "enable_latency_logging": "each request's log line has its times",
+    "configure_logging": _OUR_LOG,
+    "log_config_file": _OUR_LOG,
+    "access_log_format": _OUR_LOG,
+    "protocol": _NO_PREDICTOR,
+    "predictor_protocol": _NO_PREDICTOR,
+    "predictor_use_ssl": _NO_PREDICTOR,
+    "predictor_request_timeout_seconds": _NO_PREDICTOR,
+    "predictor_request_retries": _NO_PREDICTOR,
+}
+
+_ENCODERS = "it is for encoder models, and this server only generates text"
+REFUSED = {
+    "disable_special_tokens": _ENCODERS,
+    "tensor_input_names": _ENCODERS,
+    "return_token_type_ids": _ENCODERS,
+    "return_offsets_mapping": _ENCODERS,
+    "return_probabilities": _ENCODERS,
+    "return_raw_logits": _ENCODERS,
+    "predictor_host": _NO_PREDICTOR,
+    "enable_predictor_health_check": _NO_PREDICTOR,
+    "model": "give a folder with --model_dir, or a name on the Hub with --model_id",
+}
+
+FOREIGN_FLAGS = {"task", *NO_EFFECT, *REFUSED}
+
+_VARIABLES = {
+    "MODEL_NAME": "model_name",
+    "MODEL_PATH": "model_dir",
+    "DTYPE": "dtype",
+    "KSERVE_TLS_CERT_FILE": "ssl_certfile",
+    "KSERVE_TLS_KEY_FILE": "ssl_keyfile",
+}
+
+
+def check_foreign_flag(name: str, typed: str, text: str, notify: Callable[[str], None]) -> None:
+    if name in REFUSED:
+        raise StartupError(f"Remove {typed}: {REFUSED[name]}.")
+    if name in NO_EFFECT:
+        notify(f"{typed} has no effect: {NO_EFFECT[name]}.")
+    elif text.lower().replace("-", "_") not in ("text_generation", "generate", "auto"):
+        raise StartupError(f"{typed} is {text!r}, but this server only does text_generation.")
+
+
+def foreign_variables(environ: Mapping[str, str], notify: Callable[[str], None]) -> Iterator[Given]:
+    for variable, name in _VARIABLES.items():
+        if text := environ.get(variable):
+            text = text.removeprefix("torch.") if name == "dtype" else text
+            yield Given(name, text, variable)
+    if (prefix := environ.get("KSERVE_OPENAI_ROUTE_PREFIX")) is not None:
+        yield Given("openai_route_prefix", prefix or "/", "KSERVE_OPENAI_ROUTE_PREFIX")
+    if environ.get("ATTN_IMPLEMENTATION"):
+        notify("ATTN_IMPLEMENTATION has no effect: each backend has its own attention kernels.")
+    if device := environ.get("DEVICE", "").lower():
+        yield _device_map(device)
+    yield from _quantization(environ, notify)
+
+
+def _device_map(device: str) -> Given:
+    if device in ("auto", "balanced", "balanced_low_0", "sequential"):
+        return Given("device_map", "auto", "DEVICE", f"DEVICE={device} means --device_map auto.")
+    everything = json.dumps({"": "cuda:0" if device == "cuda" else device})
+    return Given("device_map", everything, "DEVICE", f"DEVICE={device} puts the whole model there.")
+
+
+def _quantization(environ: Mapping[str, str], notify: Callable[[str], None]) -> Iterator[Given]:
+    """Wikimedia's Aya class reads only BITSANDBYTES_DTYPE, and its base class only QUANTIZED."""
+    llm_class = environ.get("LLM_CLASS", "")
+    if llm_class.lower() not in ("", "llm.llm", "llm.aya"):
+        raise StartupError(
+            f"LLM_CLASS is {llm_class!r}, but this server replaces only llm.LLM and llm.Aya. "
+            "Remove it to serve the model as a text generator."
+        )
+    try:
+        quantized = boolean(environ.get("QUANTIZED") or "false")
+    except ValueError:
+        raise StartupError(
+            f"QUANTIZED is {environ['QUANTIZED']!r}, but must be true or false."
+        ) from None
+
+    source, mode = "BITSANDBYTES_DTYPE", environ.get("BITSANDBYTES_DTYPE")
+    said = f"{source}={mode}"
+    if mode is None and llm_class.lower() == "llm.aya":
+        source, mode, said = "LLM_CLASS", "int4", "LLM_CLASS=llm.Aya implies int4, which"
+    if mode is not None:
+        if quantized:
+            notify(f"QUANTIZED has no effect: {source} decides the quantization.")
+        ours = {"int4": "nf4", "nf4": "nf4", "int8": "int8"}.get(mode.lower(), "none")
+        detail = ": NF4 takes the place of FP4, at the same size" if mode.lower() == "int4" else ""
+        yield Given("quantization", ours, source, f"{said} means --quantization {ours}{detail}.")
+    elif quantized:
+        yield Given("quantization", "int8", "QUANTIZED", "QUANTIZED means --quantization int8.")

@@ -1,0 +1,170 @@
+"""Every setting, once: its type, default, reader, help, and the commands that take it."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from ayaserver.settings import values
+from ayaserver.settings.values import Reader, boolean, choice, matching, whole
+
+Quantization = Literal["none", "int8", "nf4"]
+
+COMMANDS = {
+    "serve": "Serve a model behind an OpenAI API (the default)",
+    "plan": "Show whether and how a model fits, from its config.json alone",
+    "doctor": "Check the GPUs, drivers, libraries and kernels of this machine",
+    "quantize": "Write a smaller checkpoint that transformers also loads",
+}
+
+# The sections of --help, and the commands that take each. `plan` takes whatever `serve` does.
+SECTIONS = {
+    "model": ("serve", "plan", "quantize"),
+    "planning": ("plan",),
+    "checking": ("doctor",),
+    "report": ("plan", "doctor"),
+    "output": ("quantize",),
+    "engine": ("serve", "plan"),
+    "server": ("serve", "plan"),
+    "KServe": ("serve", "plan"),
+    "log": tuple(COMMANDS),
+}
+
+
+@dataclass(frozen=True)
+class Flag:
+    section: str
+    default: object
+    read: Reader
+    help: str
+    secret: bool
+
+
+def _flag(section: str, default: object, read: Reader, help: str, *, secret: bool = False) -> Any:
+    flag = Flag(section, default, read, help, secret)
+    return field(default=default, repr=not secret, metadata={"flag": flag})
+
+
+_PORT = whole(1, 65535)
+_HALF = {"half": "float16", "fp16": "float16", "bf16": "bfloat16"}
+_DTYPE = choice("auto", "float16", "bfloat16", "float32", float="float32", fp32="float32", **_HALF)
+_VLLM_FORMATS = {"bitsandbytes": "nf4", "awq_marlin": "awq", "gptq_marlin": "gptq"}
+_QUANTIZATION = choice("none", "int8", "nf4", "fp8", "awq", "gptq", **_VLLM_FORMATS)
+_LOAD_FORMAT = choice("safetensors", "dummy", auto="safetensors", bitsandbytes="safetensors")
+_NAME = matching(r"[^\x00-\x1f\x7f?#]+", "a name that can stand in a URL, without ? or #")
+_KEY = matching(r"[!-~]+", "printable ASCII without spaces, as it travels in a header")
+_TARGET = matching(r"gfx[0-9a-f]{3,4}|sm_\d{2,3}", "a target such as gfx90a or sm_90", str.lower)
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    model_dir: str = _flag(
+        "model", "/mnt/models", values.path, "folder that holds the checkpoint")
+    model_id: str | None = _flag(
+        "model", None, str, "model to download from the Hugging Face Hub instead")
+    model_revision: str | None = _flag(
+        "model", None, str, "branch, tag or commit of --model_id")
+    tokenizer_revision: str | None = _flag(
+        "model", None, str, "the same for its tokenizer, where that differs")
+    trust_remote_code: bool = _flag(
+        "model", False, boolean, "allow Python code that comes with the checkpoint to run")
+    dtype: Literal["auto", "float16", "bfloat16", "float32"] = _flag(
+        "model", "auto", _DTYPE, "float16, bfloat16, float32, or auto to follow the checkpoint")
+    quantization: Literal["none", "int8", "nf4", "fp8", "awq", "gptq"] = _flag(
+        "model", "none", _QUANTIZATION, "none, int8 or nf4; with vLLM also fp8, awq or gptq")
+
+    gpu: str | None = _flag(
+        "planning", None, str.lower,
+        "cards that need not be present: mi100, mi210, mi250x, mi300x, mi300x-dpx, mi300x-cpx, "
+        "or several, as in 2xmi210")
+    target: str | None = _flag(
+        "checking", None, _TARGET, "check for a card that need not be present, such as gfx90a")
+    json: bool = _flag(
+        "report", False, boolean, "print JSON, and nothing else, to standard output")
+    output_dir: str | None = _flag(
+        "output", None, values.path, "folder to create for the quantized checkpoint")
+
+    backend: Literal["auto", "torch", "vllm"] = _flag(
+        "engine", "auto", choice("auto", "torch", "vllm", huggingface="torch"),
+        "torch, vllm, or auto to use vLLM only for what torch cannot serve")
+    load_format: Literal["safetensors", "dummy"] = _flag(
+        "engine", "safetensors", _LOAD_FORMAT, "safetensors, or dummy for random weights")
+    device_map: str = _flag(
+        "engine", "auto", values.device_map,
+        "auto, or a map from modules to devices: inline JSON, or a JSON or YAML file")
+    max_model_len: int | None = _flag(
+        "engine", None, values.tokens, "most tokens in a prompt plus its answer; else the model's")
+    max_num_seqs: int = _flag(
+        "engine", 128, whole(1, 4096), "most sequences decoded at once")
+    max_num_batched_tokens: int | None = _flag(
+        "engine", None, values.tokens, "most tokens in one step; else 8192 on a GPU, 512 on a CPU")
+    gpu_memory_utilization: float = _flag(
+        "engine", 0.92, values.fraction, "share of each card's memory to use")
+    kv_cache_tokens: int | None = _flag(
+        "engine", None, values.tokens, "size of the KV cache; else what the plan leaves for it")
+    kv_cache_dtype: str = _flag(
+        "engine", "auto", str.lower, "auto, or with vLLM one of its types, such as fp8")
+    enforce_eager: bool = _flag(
+        "engine", False, boolean, "do not capture decode steps as graphs")
+    enable_prefix_caching: bool = _flag(
+        "engine", True, boolean, "reuse the KV cache of prompts that start alike")
+    engine_timeout: float = _flag(
+        "engine", 120.0, values.seconds(1), "seconds without progress before the engine is hung")
+    tensor_parallel_size: int = _flag(
+        "engine", 1, whole(1, 1024), "cards that share each layer (vLLM)")
+    pipeline_parallel_size: int = _flag(
+        "engine", 1, whole(1, 1024), "groups of cards that each hold some layers (vLLM)")
+
+    model_name: str = _flag(
+        "server", "model", _NAME, "the name that clients ask for")
+    host: str = _flag(
+        "server", "0.0.0.0", lambda text: text.strip("[]"), "address to listen on")
+    http_port: int = _flag(
+        "server", 8080, _PORT, "port to listen on")
+    api_key: str | None = _flag(
+        "server", None, _KEY, "bearer token that requests must carry; prefer AYASERVER_API_KEY",
+        secret=True)
+    grace_period: float = _flag(
+        "server", 30.0, values.seconds(0), "seconds that open requests may take after SIGTERM")
+    openai_route_prefix: str = _flag(
+        "server", "/openai", values.route_prefix, "what precedes /v1/completions; / for nothing")
+
+    enable_grpc: bool = _flag(
+        "KServe", False, boolean, "also serve KServe's v2 protocol over gRPC")
+    grpc_port: int = _flag(
+        "KServe", 8081, _PORT, "port for gRPC")
+    grpc_max_send_message_length: int = _flag(
+        "KServe", 2**23, whole(1), "largest gRPC reply, in bytes")
+    grpc_max_receive_message_length: int = _flag(
+        "KServe", 2**23, whole(1), "largest gRPC request, in bytes")
+    max_asyncio_workers: int | None = _flag(
+        "KServe", None, whole(2, 1024), "threads for blocking work in the front process")
+    event_loop: Literal["auto", "asyncio", "uvloop"] = _flag(
+        "KServe", "auto", choice("auto", "asyncio", "uvloop"), "asyncio, uvloop, or auto")
+    timeout_keep_alive: int = _flag(
+        "KServe", 65, whole(0), "seconds before an idle connection is closed")
+    enable_docs_url: bool = _flag(
+        "KServe", False, boolean, "serve Swagger UI at /docs")
+    ssl_certfile: str | None = _flag(
+        "KServe", None, values.path, "certificate for HTTPS; port 8080 then becomes 8443")
+    ssl_keyfile: str | None = _flag(
+        "KServe", None, values.path, "its private key")
+
+    log_format: Literal["text", "json"] = _flag(
+        "log", "text", choice("text", "json"), "text, or json for one object a line")
+    disable_log_requests: bool = _flag(
+        "server", False, boolean, "do not log a line for each request")
+    termination_log: str | None = _flag(
+        "log", None, values.path, "file that gets a fatal error; else /dev/termination-log, if any")
+
+    # Flags that are not ours, as typed. They may hold secrets such as --hf-token.
+    vllm_args: tuple[str, ...] = field(default=(), repr=False)
+    # What the log must tell: settings that were translated, overridden or have no effect.
+    notices: tuple[str, ...] = field(default=(), compare=False)
+# fmt: on
+
+
+FLAGS: dict[str, Flag] = {f.name: f.metadata["flag"] for f in fields(Settings) if f.metadata}
+
+
+def flags_of(command: str) -> dict[str, Flag]:
+    return {name: flag for name, flag in FLAGS.items() if command in SECTIONS[flag.section]}

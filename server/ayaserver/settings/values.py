@@ -1,0 +1,94 @@
+"""Readers that turn typed text into a value, or raise `ValueError` with what they expected."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+
+Reader = Callable[[str], object]
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in ("true", "t", "yes", "y", "on", "1"):
+        return True
+    if text.lower() in ("false", "f", "no", "n", "off", "0"):
+        return False
+    raise ValueError("true or false")
+
+
+def _number(text: str) -> float:
+    """NaN where the text is no number, since NaN fails every range check."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def whole(least: int, most: int = 2**31 - 1) -> Reader:
+    def read(text: str) -> int:
+        number = _number(text)  # Helm writes large numbers as 3.2e+07
+        if not (least <= number <= most and number.is_integer()):
+            raise ValueError(f"a whole number from {least} to {most}")
+        return int(number)
+
+    return read
+
+
+def tokens(text: str) -> int | None:
+    """A count of tokens. As in vLLM, k is 1000, K is 1024, and -1 means auto."""
+    if text.lower() in ("auto", "-1"):
+        return None
+    unit = {"k": 1000, "K": 1024}.get(text[-1])
+    number = round(_number(text[:-1]) * unit, 6) if unit else _number(text)
+    if not (1 <= number < 2**31 and number.is_integer()):
+        raise ValueError("a positive whole number of tokens, or auto")
+    return int(number)
+
+
+def fraction(text: str) -> float:
+    if not 0 < _number(text) <= 1:
+        raise ValueError("a fraction above 0 and at most 1, such as 0.9")
+    return float(text)
+
+
+def seconds(least: float) -> Reader:
+    def read(text: str) -> float:
+        number = _number(text.lower().removesuffix("s"))
+        if not least <= number <= 86400:
+            raise ValueError(f"a number of seconds from {least:g} to 86400")
+        return number
+
+    return read
+
+
+def choice(*names: str, **synonyms: str) -> Reader:
+    def read(text: str) -> str:
+        name = text.lower().replace("-", "_")
+        if name not in names and name not in synonyms:
+            raise ValueError(f"one of {', '.join(names)}")
+        return synonyms.get(name, name)
+
+    return read
+
+
+def matching(pattern: str, expected: str, clean: Callable[[str], str] = str) -> Reader:
+    def read(text: str) -> str:
+        if not re.fullmatch(pattern, clean(text)):
+            raise ValueError(expected)
+        return clean(text)
+
+    return read
+
+
+def path(text: str) -> str:
+    return os.path.expanduser(text)  # a shell leaves the ~ of --flag=~/x
+
+
+def device_map(text: str) -> str:
+    return "auto" if text.lower() == "auto" else path(text)
+
+
+def route_prefix(text: str) -> str:
+    if not re.fullmatch(r"[\w./-]*", text, re.ASCII):
+        raise ValueError("a path such as /openai, or / for none")
+    return f"/{text.strip('/')}".rstrip("/")
