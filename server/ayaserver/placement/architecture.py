@@ -28,3 +28,23 @@ class Architecture:
     embedding_scale: float
     residual_scale: float
     logit_scale: float
+
+    def linear_shapes(self) -> dict[str, tuple[int, int]]:
+        """One layer's linear weights, as [out, in], by their names in a checkpoint."""
+        hidden, wide = self.hidden_size, self.intermediate_size
+        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        return {
+            "self_attn.q_proj": (queries, hidden),
+            "self_attn.k_proj": (keys, hidden),
+            "self_attn.v_proj": (keys, hidden),
+            "self_attn.o_proj": (hidden, queries),
+            "mlp.gate_proj": (wide, hidden),
+            "mlp.up_proj": (wide, hidden),
+            "mlp.down_proj": (hidden, wide),
+        }
+
+    def norm_names(self) -> tuple[str, ...]:
+        """One layer's norms, by their names in a checkpoint."""
+        if self.parallel_block:
+            return ("input_layernorm",)
+        return ("input_layernorm", "post_attention_layernorm")

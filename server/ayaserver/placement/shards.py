@@ -1,0 +1,174 @@
+"""Finding the safetensors shards, and checking their headers before any weight is read."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from ayaserver.errors import StartupError
+from ayaserver.placement.architecture import Architecture
+from ayaserver.placement.files import read_json, read_start
+
+INDEX, SINGLE = "model.safetensors.index.json", "model.safetensors"
+PICKLES = (".bin", ".pt", ".pth", ".ckpt")
+FLOATS = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
+_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+_NUMBERED = re.compile(r"(.+)-(\d{5})-of-(\d{5})\.safetensors")
+_NF4_STATE = "weight.quant_state.bitsandbytes__nf4"
+
+
+class Tensor(msgspec.Struct, frozen=True):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+def shard_names(index: Path) -> list[str]:
+    weight_map = read_json(index).get("weight_map")
+    names = list(weight_map.values()) if isinstance(weight_map, dict) else []
+    if not names or not all(isinstance(name, str) and Path(name).name == name for name in names):
+        raise StartupError(
+            f"{index} has no weight_map from tensors to files beside it. Download it again."
+        )
+    return sorted(set(names))
+
+
+def no_safetensors(where: object, names: Iterable[str]) -> StartupError:
+    others = sorted(name for name in names if name.endswith((*PICKLES, ".gguf")))
+    if others:
+        return StartupError(
+            f"{where} has weights only in a format that is not read ({others[0]}). "
+            "Use the model's safetensors version, or convert it with transformers' save_pretrained."
+        )
+    return StartupError(
+        f"{where} has no safetensors weights. "
+        "Download the whole model, or pass --load_format dummy for random weights."
+    )
+
+
+def find_shards(folder: Path) -> tuple[Path, ...]:
+    """Choose files in transformers' order: the single file, else those that the index lists."""
+    present = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    if SINGLE in present:
+        names = [SINGLE]
+    elif INDEX in present:
+        names = shard_names(folder / INDEX)
+    else:
+        names = [name for name in present if name.endswith(".safetensors")]
+        if series := next(filter(None, map(_NUMBERED.fullmatch, names)), None):
+            stem, _, total = series.groups()
+            names = [f"{stem}-{n + 1:05}-of-{total}.safetensors" for n in range(int(total))]
+    if not names:
+        raise no_safetensors(folder, present)
+    if missing := [name for name in names if name not in present]:
+        raise StartupError(
+            f"{folder} is missing {len(missing)} of {len(names)} shards: {_some(missing)}. "
+            "Download the model again, and check that the disk is not full."
+        )
+    return tuple(folder / name for name in names)
+
+
+def read_headers(shards: Iterable[Path]) -> dict[str, tuple[Path, Tensor]]:
+    tensors: dict[str, tuple[Path, Tensor]] = {}
+    for shard in shards:
+        for name, tensor in _read_header(shard).items():
+            if name in tensors:
+                raise StartupError(
+                    f"The tensor {name} is in both {tensors[name][0]} and {shard}. "
+                    "The folder mixes checkpoints: download the model into an empty one."
+                )
+            tensors[name] = shard, tensor
+    return tensors
+
+
+def _read_header(shard: Path) -> dict[str, Tensor]:
+    def damaged(how: str) -> StartupError:
+        return StartupError(
+            f"{shard} is {how}. Download it again, and check that the disk is not full."
+        )
+
+    start, size = read_start(shard, 64), shard.stat().st_size
+    data_start = 8 + int.from_bytes(start[:8], "little")
+    if size > 8 and data_start > _MAX_HEADER_BYTES:
+        raise damaged(f"not a safetensors file: it starts with {start[:16]!r}")
+    if size < data_start:
+        raise damaged(f"truncated: it ends inside its header, after {size:,} bytes")
+    try:
+        header = msgspec.json.decode(read_start(shard, data_start)[8:], type=dict)
+        header.pop("__metadata__", None)
+        tensors = msgspec.convert(header, dict[str, Tensor])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged(f"not a safetensors file: its header is broken ({error})") from None
+    expected = data_start + max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
+    if size != expected:
+        how = "truncated" if size < expected else "too long"
+        raise damaged(f"{how}: it has {size:,} bytes, and its header says {expected:,}")
+    return tensors
+
+
+def check_tensors(
+    folder: Path, tensors: dict[str, tuple[Path, Tensor]], model: Architecture, quantization: str
+) -> None:
+    """Require exactly the tensors that the config implies, in their shapes and types."""
+    expected = _expected(model, quantization, tensors)
+    advice = "config.json and the weights must come from the same model: download both again."
+    missing = [name for name in expected if name not in tensors]
+    unexpected = [name for name in tensors if name not in expected and "inv_freq" not in name]
+    if missing or unexpected:
+        lists = {"lack": missing, "have the unexpected": unexpected}
+        faults = [f"{verb} tensors {_some(names)}" for verb, names in lists.items() if names]
+        raise StartupError(f"The weights in {folder} {', and '.join(faults)}. {advice}")
+    for name, (shape, dtypes) in expected.items():
+        shard, tensor = tensors[name]
+        if dtypes and tensor.dtype not in dtypes:
+            raise StartupError(
+                f"The tensor {name} in {shard} has type {tensor.dtype}, "
+                f"but config.json implies {' or '.join(dtypes)}. {advice}"
+            )
+        if shape and tensor.shape != shape:
+            raise StartupError(
+                f"The tensor {name} in {shard} has shape {list(tensor.shape)}, "
+                f"but config.json implies {list(shape)}. {advice}"
+            )
+
+
+_Expected = dict[str, tuple[tuple[int, ...], tuple[str, ...]]]  # shape and types; empty is any
+
+
+def _expected(model: Architecture, quantization: str, present: Iterable[str]) -> _Expected:
+    floats = tuple(FLOATS)
+    table, norm = ((model.vocab_size, model.hidden_size), floats), ((model.hidden_size,), floats)
+    expected: _Expected = {"model.embed_tokens.weight": table, "model.norm.weight": norm}
+    if not model.tied_embeddings or "lm_head.weight" in present:
+        expected["lm_head.weight"] = table
+    for layer in range(model.layers):
+        for name in model.norm_names():
+            expected[f"model.layers.{layer}.{name}.weight"] = norm
+        for name, (rows, columns) in model.linear_shapes().items():
+            prefix = f"model.layers.{layer}.{name}."
+            parts: _Expected = {"weight": ((rows, columns), floats)}
+            if quantization == "int8":
+                parts = {"weight": ((rows, columns), ("I8",)), "SCB": ((rows,), floats)}
+                if prefix + "weight_format" in present:  # older checkpoints have none
+                    parts["weight_format"] = (), ()
+            elif quantization == "nf4":
+                parts = _nf4_parts(rows * columns, prefix + "weight.nested_absmax" in present)
+            expected |= {prefix + part: wanted for part, wanted in parts.items()}
+    return expected
+
+
+def _nf4_parts(elements: int, nested: bool) -> _Expected:
+    parts: _Expected = {
+        "weight": (((elements + 1) // 2, 1), ("U8",)),
+        "weight.absmax": ((), ("U8",) if nested else tuple(FLOATS)),
+        "weight.quant_map": ((16,), ()),
+        _NF4_STATE: ((), ("U8",)),
+    }
+    if nested:
+        parts |= {"weight.nested_absmax": ((), ()), "weight.nested_quant_map": ((256,), ())}
+    return parts
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
