@@ -14,6 +14,7 @@ class DeviceBudget:
     label: str
     total_bytes: int
     budget_bytes: int  # what the plan may use
+    crowded: bool = False  # other processes, not --gpu_memory_utilization, set the budget
     bandwidth: float | None
     runtime_bytes: int
     layers: int = 0
@@ -59,6 +60,7 @@ class Plan:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     remedies: tuple[Remedy, ...] = ()
+    gpus_needed: int | None = None  # for a misfit: how many such cards would hold it as it is
 
     @property
     def missing_bytes(self) -> int:
@@ -70,20 +72,21 @@ class Plan:
 
 
 def empty_devices(hardware: Hardware, utilization: float) -> dict[str, DeviceBudget]:
-    devices = [
-        DeviceBudget(
+    devices = []
+    for index, gpu in enumerate(hardware.gpus):
+        allowed = int(gpu.total_bytes * utilization)
+        # Asking for the free memory already made a context, which the runtime share counts.
+        reachable = gpu.free_bytes + memory.GPU_RUNTIME_BYTES
+        card = DeviceBudget(
             name=f"cuda:{index}",
             label=gpu.name,
             total_bytes=gpu.total_bytes,
-            # Asking for the free memory already made a context, which the runtime share counts.
-            budget_bytes=min(
-                int(gpu.total_bytes * utilization), gpu.free_bytes + memory.GPU_RUNTIME_BYTES
-            ),
+            budget_bytes=min(allowed, reachable),
+            crowded=reachable < allowed,
             bandwidth=gpu.bandwidth,
             runtime_bytes=memory.GPU_RUNTIME_BYTES,
         )
-        for index, gpu in enumerate(hardware.gpus)
-    ]
+        devices.append(card)
     cpu = DeviceBudget(
         name="cpu",
         label="host memory",

@@ -13,6 +13,7 @@ from ayaserver.placement.formats import require_own_format, saved_format
 from ayaserver.placement.shards import FLOATS, check_tensors, find_shards, read_headers
 from ayaserver.settings import Settings
 
+USE_VLLM = "Use --backend vllm."
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 
 
@@ -103,7 +104,7 @@ def _describe(folder: Path, settings: Settings) -> Checkpoint:
         architecture = read_architecture(config)
         require_own_format(config)
     except UnsupportedError as error:
-        unsupported = f"The torch backend does not implement {error}. Use --backend vllm."
+        unsupported = f"The torch backend does not implement {error}. {USE_VLLM}"
 
     facts = DEFAULTS[family] | config if family in DEFAULTS else _foreign_facts(config)
     vocab_size = count(facts, "vocab_size")

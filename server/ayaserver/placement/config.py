@@ -20,10 +20,10 @@ def invalid(key: str, value: object, wanted: str) -> StartupError:
     )
 
 
-def count(config: Config, key: str, default: int | None = None) -> int:
+def count(config: Config, key: str, default: int | None = None, most: int = 2**31) -> int:
     value = default if config.get(key) is None else config[key]
-    if type(value) is not int or value < 1:
-        raise invalid(key, value, "a positive whole number")
+    if type(value) is not int or not 1 <= value <= most:
+        raise invalid(key, value, f"a whole number from 1 to {most:,}")
     return value
 
 

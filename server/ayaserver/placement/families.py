@@ -49,10 +49,10 @@ def read_architecture(config: Config) -> Architecture:
     _refuse_options(config)
 
     cohere, granite = family.startswith("cohere"), family == "granite"
-    hidden, layers = count(config, "hidden_size"), count(config, "num_hidden_layers")
+    hidden, layers = count(config, "hidden_size"), count(config, "num_hidden_layers", most=1024)
     heads = count(config, "num_attention_heads")
     kv_heads = count(config, "num_key_value_heads", heads)
-    head_dim = count(config, "head_dim", hidden // heads)
+    head_dim = count(config, "head_dim", hidden // heads, most=4096)
     if heads % kv_heads:
         raise invalid("num_key_value_heads", kv_heads, f"a divisor of the {heads} attention heads")
     if head_dim % 2:

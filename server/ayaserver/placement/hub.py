@@ -41,11 +41,12 @@ def fetch_files(
     commit = folder.name  # so that a push during the download cannot mix two revisions
     with _explained(model_id, commit):
         try:
-            files = hub.model_info(model_id, revision=commit, files_metadata=True).siblings or []
-        except (errors.OfflineModeIsEnabled, httpx.TransportError):
-            log.warning("The Hub cannot be reached, so only the files in %s are used", folder)
+            info = hub.model_info(model_id, revision=commit, files_metadata=True, timeout=30)
+        except (errors.OfflineModeIsEnabled, httpx.HTTPError) as error:
+            reason = str(error).partition("\n")[0]
+            log.warning("The Hub gave no list of files (%s), so only the cache is used", reason)
             return
-        sizes = {file.rfilename: file.size or 0 for file in files}
+        sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
         names = ["generation_config.json", *(TOKENIZER_FILES if tokenizer else ())]
         names += [name for name in sizes if code and name.endswith(".py")]
         if tokenizer and "tokenizer.json" not in sizes:

@@ -10,7 +10,7 @@ from ayaserver.placement.checkpoint import Checkpoint
 from ayaserver.placement.hardware import Hardware
 from ayaserver.placement.memory import GIB, readable
 from ayaserver.placement.planner import draft_plan
-from ayaserver.placement.remedies import find_remedies
+from ayaserver.placement.remedies import count_gpus_needed, find_remedies
 from ayaserver.settings import Settings
 
 __all__ = ["Plan", "explain_misfit", "log_plan", "make_plan", "require_fit"]
@@ -21,7 +21,11 @@ def make_plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) ->
     plan = draft_plan(settings, checkpoint, hardware)
     if plan.fits:
         return plan
-    return replace(plan, remedies=find_remedies(plan, settings, checkpoint, hardware))
+    return replace(
+        plan,
+        remedies=find_remedies(plan, settings, checkpoint, hardware),
+        gpus_needed=count_gpus_needed(settings, checkpoint, hardware),
+    )
 
 
 def require_fit(plan: Plan) -> None:
@@ -36,6 +40,8 @@ def explain_misfit(plan: Plan) -> str:
         lines += ["Each of these would fit:", *map(_remedy, plan.remedies)]
     else:
         lines.append("No flag makes it fit: it needs more memory, or more cards.")
+    if plan.gpus_needed:
+        lines.append(f"With {plan.gpus_needed} such GPUs it fits as it is.")
     if all(device.name == "cpu" for device in plan.devices):
         lines.append("If you expected a GPU here, run `ayaserver doctor`.")
     return "\n".join(lines)
@@ -46,6 +52,7 @@ def _shortage(device: DeviceBudget) -> str:
         f"{device.name} ({device.label}) needs {readable(device.planned_bytes)}, of which weights "
         f"{readable(device.weights_bytes)} and KV cache {readable(device.kv_cache_bytes)}, "
         f"and may use {readable(device.budget_bytes)} of its {readable(device.total_bytes)}."
+        + (" Other processes hold the rest." if device.crowded else "")
     )
 
 

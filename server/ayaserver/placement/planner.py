@@ -7,7 +7,7 @@ from functools import partial
 from ayaserver.errors import StartupError
 from ayaserver.placement import layout
 from ayaserver.placement.budget import DeviceBudget, Plan, add_kv_cache, empty_devices
-from ayaserver.placement.checkpoint import Checkpoint
+from ayaserver.placement.checkpoint import USE_VLLM, Checkpoint
 from ayaserver.placement.device_map import is_auto, read_device_map, resolve
 from ayaserver.placement.hardware import Hardware
 from ayaserver.placement.memory import FOREIGN_WEIGHT_BYTES, ITEMSIZE, Footprint, whole_blocks
@@ -22,23 +22,27 @@ _OWN_FORMATS = ("none", "int8", "nf4")
 _Arrange = Callable[[Footprint, Settings, int], layout.Layout]
 
 
-def planned_backend(settings: Settings, checkpoint: Checkpoint) -> str:
-    if settings.backend != "auto":
-        return settings.backend
-    beyond_torch = (
-        checkpoint.unsupported
-        or settings.tensor_parallel_size * settings.pipeline_parallel_size > 1
-        or settings.quantization not in _OWN_FORMATS
-        or settings.kv_cache_dtype != "auto"
-        or settings.vllm_args
-    )
-    return "vllm" if beyond_torch else "torch"
+def torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
+    """Why only the vLLM backend can serve this. Empty if the torch backend can."""
+    vllm_only = {
+        "tensor_parallel_size": settings.tensor_parallel_size > 1,
+        "pipeline_parallel_size": settings.pipeline_parallel_size > 1,
+        "quantization": settings.quantization not in _OWN_FORMATS,
+        "kv_cache_dtype": settings.kv_cache_dtype != "auto",
+    }
+    reasons = [
+        f"only vLLM has --{name} {getattr(settings, name)}"
+        for name, asked in vllm_only.items()
+        if asked
+    ]
+    if checkpoint.unsupported:
+        reasons.append(checkpoint.unsupported.removesuffix(f". {USE_VLLM}"))
+    return reasons
 
 
 def draft_plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -> Plan:
     """The plan, without remedies."""
-    backend = planned_backend(settings, checkpoint)
-    _refuse_contradictions(settings, checkpoint, backend)
+    backend = _backend(settings, checkpoint)
     devices = list(empty_devices(hardware, settings.gpu_memory_utilization).values())
     cards = devices[:-1] or devices
     model = checkpoint.architecture
@@ -79,26 +83,18 @@ def draft_plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -
     return max(reversed(plans), key=lambda plan: (plan.kv_cache_tokens, -plan.missing_bytes))
 
 
-def _refuse_contradictions(settings: Settings, checkpoint: Checkpoint, backend: str) -> None:
-    if backend == "vllm":
-        if not is_auto(settings.device_map):
-            raise StartupError(
-                "The vLLM backend takes no --device_map. Split the model with "
-                "--tensor_parallel_size or --pipeline_parallel_size, or use --backend torch."
-            )
-        return
-    if checkpoint.unsupported:
-        raise StartupError(checkpoint.unsupported)
-    for flag, allowed in (
-        ("tensor_parallel_size", (1,)),
-        ("pipeline_parallel_size", (1,)),
-        ("quantization", _OWN_FORMATS),
-        ("kv_cache_dtype", ("auto",)),
-    ):
-        if (value := getattr(settings, flag)) not in allowed:
-            raise StartupError(
-                f"The torch backend does not implement --{flag} {value}. Use --backend vllm."
-            )
+def _backend(settings: Settings, checkpoint: Checkpoint) -> str:
+    lacks = "; ".join(torch_lacks(settings, checkpoint))
+    if lacks and settings.backend == "torch":
+        raise StartupError(f"--backend torch cannot serve this: {lacks}. {USE_VLLM}")
+    if not lacks and settings.backend != "vllm":
+        return "torch"
+    if not is_auto(settings.device_map):
+        raise StartupError(
+            "The vLLM backend takes no --device_map. Split the model with "
+            "--tensor_parallel_size or --pipeline_parallel_size, or use --backend torch."
+        )
+    return "vllm"
 
 
 def _ranks(settings: Settings, cards: Sequence[DeviceBudget]) -> list[DeviceBudget]:

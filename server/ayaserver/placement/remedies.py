@@ -16,6 +16,7 @@ from ayaserver.settings import Settings
 MAX_REMEDIES = 6
 MAX_FLAGS = 3
 _SHORTEST_CONTEXT = 1024
+_GPUS_IN_A_NODE = 8
 
 # What a change costs, a flag, and its values from the mildest on.
 _Lever = tuple[str, str, list[Any]]
@@ -54,6 +55,16 @@ def find_remedies(
             )
             found.append((set(changes), remedy))
     return tuple(remedy for _, remedy in found[:MAX_REMEDIES])
+
+
+def count_gpus_needed(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -> int | None:
+    """How many cards fit with the same flags, if adding empty ones like the first would help."""
+    gpus = hardware.gpus
+    while 0 < len(gpus) < _GPUS_IN_A_NODE:
+        gpus += (replace(gpus[0], free_bytes=gpus[0].total_bytes),)
+        if draft_plan(settings, checkpoint, replace(hardware, gpus=gpus)).fits:
+            return len(gpus)
+    return None
 
 
 def _levers(

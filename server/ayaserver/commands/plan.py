@@ -1,0 +1,97 @@
+"""`ayaserver plan`: whether and how a model fits, from its `config.json` alone."""
+
+import json
+from dataclasses import asdict, replace
+
+from rich.console import Console
+from rich.text import Text
+
+from ayaserver.backends.choose import choose_backend
+from ayaserver.placement import hardware
+from ayaserver.placement.budget import DeviceBudget
+from ayaserver.placement.checkpoint import open_checkpoint
+from ayaserver.placement.memory import readable
+from ayaserver.placement.plan import Plan, explain_misfit, make_plan
+from ayaserver.settings import Settings
+
+BAR_WIDTH = 64
+# Each part has a character of its own, so a bar also reads without colour; the second is ASCII.
+_WEIGHTS, _CACHE, _WORKING, _FREE = ("█#", "blue"), ("▓=", "green"), ("▒+", "yellow"), ("·.", "dim")
+
+
+def run(settings: Settings) -> int:
+    cards = hardware.named(settings.gpu) if settings.gpu else None  # a slip fails before a download
+    checkpoint = open_checkpoint(settings, need_weights=False)
+    backend, _ = choose_backend(settings, checkpoint)
+    plan = make_plan(
+        replace(settings, backend=backend), checkpoint, cards or hardware.detect_in_subprocess()
+    )
+    if settings.json:
+        print(json.dumps(_as_json(plan), indent=2))
+    else:
+        _show(plan, settings.model_id or settings.model_dir)
+    return 0 if plan.fits else 1
+
+
+def _as_json(plan: Plan) -> dict[str, object]:
+    devices = [asdict(device) | {"planned_bytes": device.planned_bytes} for device in plan.devices]
+    verdict = {"fits": plan.fits, "missing_bytes": plan.missing_bytes}
+    return verdict | asdict(plan) | {"devices": devices}
+
+
+def _show(plan: Plan, model: str) -> None:
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    model = model.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    precision = plan.dtype + ("" if plan.quantization == "none" else f" with {plan.quantization}")
+    console.print(f"{model}: {precision}, {plan.backend} backend", style="bold")
+    for device in plan.devices:
+        console.print(_device(device, console.options.ascii_only))
+    console.print()
+    for line in (*plan.notes, *plan.warnings):
+        console.print(line)
+    if not plan.fits:
+        console.print(explain_misfit(plan))
+    elif plan.partial:
+        verdict = "The weights fit." if plan.weights_bytes else "Whether it fits is not known."
+        console.print(verdict, style="bold")
+    else:
+        console.print(
+            f"It fits, with {plan.kv_cache_tokens:,} tokens of KV cache: "
+            f"{plan.kv_cache_tokens / plan.max_model_len:.1f} contexts of {plan.max_model_len:,}.",
+            style="bold green",
+        )
+        if speed := plan.decode_tokens_per_second:
+            console.print(
+                f"Estimate: memory bandwidth allows one request up to {speed:,.0f} tokens/s."
+            )
+
+
+def _device(device: DeviceBudget, ascii_only: bool) -> Text:
+    working = device.activations_bytes + device.graphs_bytes + device.runtime_bytes
+    parts = [
+        (_WEIGHTS, device.weights_bytes, f"weights {readable(device.weights_bytes)}"),
+        (_CACHE, device.kv_cache_bytes, f"KV cache {readable(device.kv_cache_bytes)}"),
+        (
+            _WORKING,
+            working,
+            f"activations {readable(device.activations_bytes)}, "
+            f"graphs {readable(device.graphs_bytes)}, runtime {readable(device.runtime_bytes)}",
+        ),
+    ]
+    scale = BAR_WIDTH / max(device.total_bytes, device.planned_bytes)
+    bar, legend, drawn = Text(), Text(), 0
+    for (marks, colour), size, label in parts:
+        drawn += size
+        bar.append(marks[ascii_only] * (round(drawn * scale) - len(bar)), colour)
+        if size:
+            legend.append(Text.assemble("\n  ", (marks[ascii_only], colour), f" {label}"))
+    bar.append(_FREE[0][ascii_only] * (BAR_WIDTH - len(bar)), _FREE[1])
+    limit = round(device.budget_bytes * scale)
+    bar.stylize("red", limit, round(drawn * scale))
+
+    layers = f", {device.layers} layers" if device.layers else ""
+    title = (
+        f"\n{device.name}: {device.label}{layers}. Planned {readable(device.planned_bytes)}, "
+        f"budget {readable(device.budget_bytes)} (|) of {readable(device.total_bytes)}\n"
+    )
+    return Text.assemble(title, "  [", bar[:limit], "|", bar[limit:], "]", legend)
