@@ -24,11 +24,12 @@ from ayaserver import logs
 from ayaserver.api import routes
 from ayaserver.api.service import Service
 from ayaserver.errors import StartupError
+from ayaserver.grpc_server import GrpcServer
 from ayaserver.logs import log
 from ayaserver.model import AyaModel
 from ayaserver.settings import Settings
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 _FLUSH_SECONDS = 2.0  # for last words to reach clients once the engine has gone
 
 # KServe's own handlers for these log a traceback, which would mean one for every early probe.
@@ -60,7 +61,7 @@ class Server(kserve.ModelServer):
         super().__init__(
             http_port=listener.getsockname()[1],
             registered_models=_Repository(),
-            enable_grpc=False,  # KServe's would ignore --host, so `grpc_server` starts it
+            enable_grpc=False,  # KServe's would ignore --host, so `_serve` starts ours
             enable_latency_logging=False,
             timeout_keep_alive=settings.timeout_keep_alive,
             ssl_certfile=settings.ssl_certfile,
@@ -103,19 +104,21 @@ class Server(kserve.ModelServer):
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
         loop.set_default_executor(_Threads(self._settings.max_asyncio_workers))
-        for number in STOP_SIGNALS:
+        for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, self._signalled.set)
-        async with contextlib.AsyncExitStack() as stack:
-            if self._settings.enable_grpc:
-                from ayaserver.grpc_server import serving_grpc
-
-                await stack.enter_async_context(serving_grpc(self._settings, self))
-            await self._run_until_stopped(asyncio.gather(*self.servers))
-        for number in STOP_SIGNALS:
+        http = asyncio.gather(*self.servers)
+        if self._settings.enable_grpc:
+            grpc = GrpcServer(self._settings, self)
+            await grpc.listener.start()
+            await self._run_until_stopped(http, grpc.open_calls)
+            await grpc.listener.stop(_FLUSH_SECONDS)
+        else:
+            await self._run_until_stopped(http, set())
+        for number in _STOP_SIGNALS:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)
 
-    async def _run_until_stopped(self, http: asyncio.Future) -> None:
+    async def _run_until_stopped(self, http: asyncio.Future, grpc_calls: set) -> None:
         uvicorn = self._rest_server._server
         model = asyncio.create_task(self._model.run(self._url))
         signalled = asyncio.create_task(self._signalled.wait())
@@ -124,7 +127,7 @@ class Server(kserve.ModelServer):
         deadline = time.monotonic()
         if signalled.done():
             deadline += self._settings.grace_period
-            await self._finish(set(uvicorn.server_state.tasks), model)
+            await self._finish(uvicorn.server_state.tasks | grpc_calls, model)
         elif model.done():
             self._failure = model.exception()
         else:

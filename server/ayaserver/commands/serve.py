@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 from ayaserver import logs
+from ayaserver.checks.machine import check_before_serving, this_machine
 from ayaserver.errors import StartupError
 from ayaserver.settings import Settings
 
@@ -26,6 +27,7 @@ def run(settings: Settings) -> int:
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     url = f"{'https' if secure else 'http'}://{host}:{port}"
     logs.event("listening", url=url, model=settings.model_name)
+    check_before_serving(settings, this_machine())
 
     # KServe parses the command line when it is imported, and would take ours for its own.
     kserve_flags = ["--configure_logging=false", f"--enable_docs_url={settings.enable_docs_url}"]

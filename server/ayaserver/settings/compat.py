@@ -21,6 +21,9 @@ class Given(NamedTuple):
 
 
 OTHER_NAMES = {
+    "disable_log_requests": "no_log_requests",
+    "enable_log_requests": "log_requests",
+    "no_enable_log_requests": "no_log_requests",
     "max_length": "max_model_len",
     "served_model_name": "model_name",
     "revision": "model_revision",

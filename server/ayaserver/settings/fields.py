@@ -123,10 +123,14 @@ class Settings:
     api_key: str | None = _flag(
         "server", None, _KEY, "bearer token that requests must carry; prefer AYASERVER_API_KEY",
         secret=True)
+    max_queued_requests: int = _flag(
+        "server", 1024, whole(0), "sequences that may wait beyond --max_num_seqs; more get a 429")
     grace_period: float = _flag(
         "server", 30.0, values.seconds(0), "seconds that open requests may take after SIGTERM")
     openai_route_prefix: str = _flag(
-        "server", "/openai", values.route_prefix, "what precedes /v1/completions; / for nothing")
+        "server", "/openai", values.route_prefix, "another prefix for the routes under /openai")
+    log_requests: bool = _flag(
+        "server", True, boolean, "log a line for each request")
 
     enable_grpc: bool = _flag(
         "KServe", False, boolean, "also serve KServe's v2 protocol over gRPC")
@@ -151,13 +155,14 @@ class Settings:
 
     log_format: Literal["text", "json"] = _flag(
         "log", "text", choice("text", "json"), "text, or json for one object a line")
-    disable_log_requests: bool = _flag(
-        "server", False, boolean, "do not log a line for each request")
     termination_log: str | None = _flag(
         "log", None, values.path, "file that gets a fatal error; else /dev/termination-log, if any")
 
     # Flags that are not ours, as typed. They may hold secrets such as --hf-token.
     vllm_args: tuple[str, ...] = field(default=(), repr=False)
+    # Triton reads its own variables. These are their values, for the checks of the machine.
+    c_compiler: str | None = None
+    triton_cache: str = "~/.triton/cache"
     # What the log must tell: settings that were translated, overridden or have no effect.
     notices: tuple[str, ...] = field(default=(), compare=False)
 # fmt: on

@@ -22,7 +22,7 @@ _PREFIX = "AYASERVER_"
 # Kubernetes sets these for every Service, and a Service is often named after this server.
 _SERVICE_LINK = re.compile(r"_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP|SCTP)")
 # Names this alike are typos. None of vLLM's flags comes as close to one of ours.
-_TYPO = 0.88
+_TYPO = 0.9
 
 Notify = Callable[[str], None]
 
@@ -61,6 +61,9 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[str, Setting
     settings = Settings(
         **{name: _read(given) for name, given in chosen.items()},
         vllm_args=tuple(word for option in unknown for word in option.words),
+        c_compiler=environ.get("CC") or None,
+        triton_cache=environ.get("TRITON_CACHE_DIR")
+        or f"{environ.get('TRITON_HOME') or '~'}/.triton/cache",
         notices=(*notices, *(given.notice for given in chosen.values() if given.notice)),
     )
     _check_unknown(command, settings, unknown)
@@ -136,32 +139,37 @@ def _negated(name: str) -> str | None:
     return switch if switch != name and switch in FLAGS and FLAGS[switch].read is boolean else None
 
 
+def _given(name: str, text: str, source: str) -> Given:
+    if switch := _negated(name):
+        return Given(switch, str(not _read(Given(switch, text, source))), source)
+    return Given(name, text, source)
+
+
 def _flags(command: str, options: list[_Option], notify: Notify) -> Iterator[Given]:
     # vLLM's name for the model comes last, since it replaces the --model_name that KServe adds.
     for option in sorted(options, key=lambda option: "served" in option.typed.lower()):
-        name, typed, texts = _negated(option.name) or option.name, option.typed, option.values
-        commands = SECTIONS[FLAGS[name].section if name in FLAGS else "KServe"]
+        name, typed, texts = option.name, option.typed, option.values
+        flag = FLAGS.get(_negated(name) or name)
+        commands = SECTIONS[flag.section if flag else "KServe"]
         if command not in commands:
             raise StartupError(f"{typed} is a flag of {' and '.join(commands)}, not of {command}.")
-        if name in compat.FOREIGN_FLAGS:
+        if not flag:
             compat.check_foreign_flag(name, typed, " ".join(texts), notify)
             continue
         if "served" in typed.lower() and texts[1:]:
             notify(f"{typed} has several names; only the first, {texts[0]!r}, is served.")
             texts = texts[:1]
-        if name != option.name:
-            texts = ["false", *texts]
-        elif FLAGS[name].read is boolean and not texts:
+        if flag.read is boolean and not texts:
             texts = ["true"]
         if not texts or not texts[0]:
-            raise StartupError(f"{typed} needs a value: {FLAGS[name].help}.")
+            raise StartupError(f"{typed} needs a value: {flag.help}.")
         if texts[1:]:
-            extra = "word" if FLAGS[name].secret else repr(texts[1])
+            extra = "word" if flag.secret else repr(texts[1])
             raise StartupError(
                 f"Unexpected {extra} after {typed}. A command comes before the flags, and a value "
                 "that holds spaces needs quotes."
             )
-        yield Given(name, texts[0], typed)
+        yield _given(name, texts[0], typed)
 
 
 def _variables(environ: Mapping[str, str], notify: Notify) -> Iterator[Given]:
@@ -174,15 +182,15 @@ def _variables(environ: Mapping[str, str], notify: Notify) -> Iterator[Given]:
         name = compat.OTHER_NAMES.get(name, name)
         if name in compat.FOREIGN_FLAGS:
             compat.check_foreign_flag(name, variable, text, notify)
-        elif name not in FLAGS:
+        elif not _is_known(name):
             if close := get_close_matches(name, FLAGS, n=1, cutoff=0.8):
                 raise StartupError(
                     f"Unknown variable {variable}. Did you mean {_PREFIX}{close[0].upper()}?"
                 )
             notify(f"{variable} has no effect: there is no flag --{name}.")
         elif text:
-            yield Given(name, text, variable)
-        elif FLAGS[name].secret:
+            yield _given(name, text, variable)
+        elif name == "api_key":
             raise StartupError(f"{variable} is empty. Give it a key, or unset it to need none.")
 
 
@@ -231,10 +239,7 @@ def _check_unknown(command: str, settings: Settings, unknown: list[_Option]) -> 
     typos = [each for each in unknown if get_close_matches(each.name, names, cutoff=_TYPO)]
     if wrong := unknown if command in ("doctor", "quantize") else typos:
         raise StartupError(f"{_describe_unknown(wrong, names)} See `ayaserver {command} --help`.")
-    parallel = settings.tensor_parallel_size * settings.pipeline_parallel_size > 1
-    # `serve` may yet find that the checkpoint needs vLLM; `plan` starts no backend to ask.
-    never_vllm = command == "plan" and settings.backend == "auto" and not parallel
-    if settings.backend == "torch" or never_vllm:
+    if settings.backend == "torch":
         refuse_vllm_args(settings)
 
 

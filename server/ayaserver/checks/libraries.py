@@ -1,0 +1,142 @@
+"""Checks of torch, bitsandbytes and the kernels.
+
+Each runs as `python -m ayaserver.checks.libraries NAME [TARGET]`, since GPU code that was not
+built for a card can end the process that tries it. Without a target they try the cards present.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from ayaserver.checks import Check
+from ayaserver.checks.bundles import bundled_targets
+
+_SECONDS = 900  # compiling every kernel on a small machine takes minutes
+_RESULT = "result: "
+_GET_TORCH = "Use the ayaserver image, or install a build of torch for this card."
+_SLOWER = "The server runs slower references in place of kernels that fail."
+_WITHOUT_BITSANDBYTES = "int8 and NF4 work without it on the torch backend, but not on vLLM."
+
+
+def run_isolated(name: str, target: str | None) -> Check:
+    command = [sys.executable, "-P", "-m", __name__, name, *filter(None, [target])]
+    try:
+        child = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return Check(name, False, f"No answer in {_SECONDS} s. Look for GPU faults in `dmesg`.")
+    if results := re.findall(f"^{_RESULT}(.*)", child.stdout, re.MULTILINE):
+        return Check(name, *json.loads(results[-1]))
+    status = child.returncode
+    ending = signal.Signals(-status).name if status < 0 else f"status {status}"
+    last_words = child.stderr.strip().rpartition("\n")[2] or "no message"
+    way_out = f"To see all of its output, run: {' '.join(command)}"
+    return Check(name, False, f"The check ended with {ending} ({last_words}). {way_out}")
+
+
+def check_torch(target: str | None) -> tuple[bool, str]:
+    import torch
+
+    from ayaserver.placement.hardware import detect
+
+    gpus = () if target else detect().gpus
+    targets = sorted({target} if target else {gpu.target for gpu in gpus})
+    # `torch.cuda.get_arch_list` is empty unless a card is present.
+    built = (getattr(torch._C, "_cuda_getArchFlags", str)() or "").split()
+    found = f"torch {torch.__version__} is built for {', '.join(built) or 'the CPU only'}"
+    if missing := [each for each in targets if not covers(built, each)]:
+        return False, f"{found}, not for {', '.join(missing)}. {_GET_TORCH}"
+    if target:
+        return True, f"{found}."
+    for index, gpu in enumerate(gpus):
+        ones = torch.ones(64, 64, device=f"cuda:{index}", dtype=torch.float16)
+        if not (ones @ ones == 64).all():
+            return False, f"{found}, but multiplies wrongly on {gpu.name}. {_GET_TORCH}"
+    if not gpus and torch.version.hip:
+        return False, f"{found}, but sees no card. Check device access and HIP_VISIBLE_DEVICES."
+    return True, f"{found}, and sees {', '.join(gpu.name for gpu in gpus) or 'no GPU'}."
+
+
+def covers(built: list[str], target: str) -> bool:
+    """Whether code built for these architectures runs on the target."""
+    if target.startswith("gfx"):
+        return target in (name.partition(":")[0] for name in built)
+    wanted = int(target.removeprefix("sm_"))
+    return any(
+        int(number) <= wanted and (kind == "compute" or int(number) // 10 == wanted // 10)
+        for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(built))
+    )
+
+
+def check_bitsandbytes(target: str | None) -> tuple[bool, str]:
+    spec = find_spec("bitsandbytes")
+    if not spec or not spec.origin:
+        return True, f"Not installed. {_WITHOUT_BITSANDBYTES}"
+    name = f"bitsandbytes {metadata.version('bitsandbytes')}"
+    way_out = f"{_WITHOUT_BITSANDBYTES} Install a release or a build that covers this card."
+    if target and target.startswith("gfx"):
+        ok, found = read_rocm_builds(Path(spec.origin).parent, target)
+        return ok, f"{name} {found}." + ("" if ok else f" {way_out}")
+    if target:
+        return True, f"{name} was not checked: for {target} that needs the card."
+    from ayaserver.loading.bitsandbytes import probe
+
+    device = _devices()[0]
+    if problem := probe(device):
+        return False, f"{name} fails on {device}: {problem.rstrip('.')}. {way_out}"
+    return True, f"{name} quantizes on {device}."
+
+
+def read_rocm_builds(folder: Path, target: str) -> tuple[bool, str]:
+    """bitsandbytes loads one library, by the ROCm version, so each of them must have the target."""
+    files = sorted(folder.glob("libbitsandbytes_rocm*.so"))
+    if not files:
+        return False, "has no ROCm library"
+    if lacking := [file.name for file in files if target not in bundled_targets(file.read_bytes())]:
+        return False, f"has no code for {target} in {', '.join(lacking)}"
+    return True, f"has code for {target} in each of its {len(files)} ROCm libraries"
+
+
+def check_kernels(target: str | None) -> tuple[bool, str]:
+    devices = [] if target else _devices()
+    if not find_spec("triton"):
+        if devices == ["cpu"]:
+            return True, "Not needed on a CPU."
+        return False, f"Triton is not installed. Install the one that torch names. {_SLOWER}"
+    os.environ["TRITON_INTERPRET"] = "1" if devices == ["cpu"] else "0"
+    from ayaserver.kernels.check import check_device, check_target
+
+    if target:
+        problems, passed = check_target(target), f"compiles for {target}"
+    else:
+        problems = [problem for device in devices for problem in check_device(device)]
+        where = "under Triton's interpreter" if devices == ["cpu"] else f"on {', '.join(devices)}"
+        passed = f"matches its reference {where}"
+    if problems:
+        way_out = "Fix any other failed check, then try the Triton version that torch names."
+        return False, f"{'; '.join(problems).rstrip('.')}. {_SLOWER} {way_out}"
+    return True, f"Every kernel {passed}."
+
+
+def _devices() -> list[str]:
+    """One card of each kind, or else the CPU."""
+    from ayaserver.placement.hardware import detect_in_subprocess
+
+    kinds: dict[str, str] = {}
+    for index, gpu in enumerate(detect_in_subprocess().gpus):
+        kinds.setdefault(gpu.target, f"cuda:{index}")
+    return list(kinds.values()) or ["cpu"]
+
+
+CHECKS = {"torch": check_torch, "bitsandbytes": check_bitsandbytes, "kernels": check_kernels}
+
+if __name__ == "__main__":
+    result = CHECKS[sys.argv[1]](sys.argv[2] if sys.argv[2:] else None)
+    print(f"\n{_RESULT}{json.dumps(result)}")
