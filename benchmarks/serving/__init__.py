@@ -1,0 +1,1 @@
+"""ayaserver and its peers, in turn, on one card: `python -m benchmarks.serving --help`."""

@@ -1,0 +1,94 @@
+"""Who takes part, and the command that starts each with the same limits."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.serving.client import MODEL_NAME
+from benchmarks.serving.models import Model
+from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, MAX_REQUESTS, WORKLOADS
+
+GREEDY = ("one", "16", "64", "articles")
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    program: Literal["ayaserver", "vllm", "transformers"]
+    engine: Literal["torch", "vllm", "transformers"]  # one engine's contenders share its caches
+    flags: tuple[str, ...] = ()
+    workloads: tuple[str, ...] = tuple(WORKLOADS)
+    variant: str = "plain"  # see models.prepare
+    large: bool = True  # whether it runs 32B
+
+
+# In the order that they run: those that the targets need come first.
+CONTENDERS = {
+    "ayaserver": Contender("ayaserver", "ayaserver", "torch"),
+    "ayaserver-int8": Contender(
+        "ayaserver, int8", "ayaserver", "torch", ("--quantization=int8",), GREEDY
+    ),
+    "ayaserver-nf4": Contender(
+        "ayaserver, NF4", "ayaserver", "torch", ("--quantization=nf4",), GREEDY
+    ),
+    "vllm": Contender("vLLM", "vllm", "vllm"),
+    "ayaserver-vllm": Contender(
+        "ayaserver over vLLM", "ayaserver", "vllm", (), ("one", "64"), large=False
+    ),
+    "transformers": Contender(
+        "transformers", "transformers", "transformers", (), ("one", "16", "16-short"), large=False
+    ),
+    "vllm-fp8": Contender(
+        "vLLM, FP8", "vllm", "vllm", ("--quantization=fp8",), GREEDY, large=False
+    ),
+    "vllm-gptq": Contender("vLLM, GPTQ", "vllm", "vllm", (), GREEDY, "gptq", large=False),
+    # vLLM's bitsandbytes loader reads real files.
+    "vllm-nf4": Contender(
+        "vLLM, NF4", "vllm", "vllm", ("--quantization=bitsandbytes",), GREEDY, "files", large=False
+    ),
+}
+REFERENCES = ("vllm-fp8", "vllm-gptq", "vllm-nf4")
+
+
+def server_command(
+    contender: Contender, model: Model, folder: Path, port: int, dtype: str, on_gpu: bool
+) -> list[str]:
+    if contender.program == "ayaserver":
+        command = ["ayaserver", f"--model_dir={folder}", f"--model_name={MODEL_NAME}"]
+        command += [f"--http_port={port}", f"--backend={contender.engine}", "--log_format=json"]
+    else:
+        command = ["vllm.entrypoints.cli.main", "serve", str(folder), f"--port={port}"]
+        command += [f"--served-model-name={MODEL_NAME}", "--disable-uvicorn-access-log"]
+    command += ["--host=127.0.0.1", f"--dtype={dtype}", *contender.flags]
+    command += [f"--max-model-len={MAX_MODEL_LEN}", f"--max-num-seqs={MAX_REQUESTS}"]
+    if model.random and contender.variant != "files":
+        command.append("--load-format=dummy")
+    if on_gpu:
+        command.append(f"--max-num-batched-tokens={MAX_BATCHED_TOKENS}")
+        command.append(f"--gpu-memory-utilization={model.memory_share}")
+    if contender.engine == "vllm":
+        # Graphs for larger batches than any workload's would only lengthen vLLM's start.
+        command.append(
+            f"--max-cudagraph-capture-size={MAX_REQUESTS}" if on_gpu else "--enforce-eager"
+        )
+    return [sys.executable, "-m", *command]
+
+
+def environment(cache: Path) -> dict[str, str]:
+    """Point every cache of compiled or tuned code into `cache`, so that empty means cold."""
+    caches = (
+        "TRITON_CACHE_DIR",
+        "TORCHINDUCTOR_CACHE_DIR",
+        "TORCH_EXTENSIONS_DIR",
+        "VLLM_CACHE_ROOT",
+        "FLASHINFER_WORKSPACE_BASE",
+        "CUDA_CACHE_PATH",
+        "AMD_COMGR_CACHE_DIR",
+    )
+    return {name: str(cache / name.lower()) for name in caches} | {
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HF_HUB_OFFLINE": "1",
+    }

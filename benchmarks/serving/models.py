@@ -1,0 +1,132 @@
+"""Model folders for the benchmark: a config, a generated tokenizer and, if need be, weights."""
+
+import itertools
+import json
+import math
+import shutil
+import string
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.serving.workloads import WORKLOADS
+
+CONFIGS = Path(__file__).parent.parent / "models"
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    source: Path | str  # a folder with config.json, or the Hub's name for real weights
+    workloads: tuple[str, ...]
+    memory_share: float = 0.92
+
+    @property
+    def random(self) -> bool:
+        return isinstance(self.source, Path)
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        Model(
+            "8b",
+            CONFIGS / "aya-expanse-8b",
+            ("one", "one-sampled", "16", "64", "64-sampled", "prompt-4096", "context-8000"),
+        ),
+        Model("32b", CONFIGS / "aya-expanse-32b", ("one", "articles"), memory_share=0.95),
+        Model("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", ("one", "16-short")),
+    )
+}
+
+# Without the list of modules, vLLM leaves random weights at 16 bits and does not say so.
+GPTQ = {
+    "quant_method": "gptq",
+    "bits": 4,
+    "group_size": 128,
+    "desc_act": False,
+    "sym": True,
+    "modules_in_block_to_quantize": [
+        *(f"self_attn.{name}_proj" for name in "qkvo"),
+        *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
+    ],
+}
+
+
+def find_model(name: str) -> Model:
+    if name.lower() in MODELS:
+        return MODELS[name.lower()]
+    folder = Path(name).resolve()
+    if not (folder / "config.json").is_file():
+        raise SystemExit(f"{name} is none of {', '.join(MODELS)}, nor a folder with config.json")
+    return Model(folder.name, folder, tuple(WORKLOADS))
+
+
+def prepare(model: Model, variant: str, scratch: Path) -> Path:
+    """Return the folder to serve. `variant` is "plain", "gptq" or "files" (weights on disk)."""
+    if isinstance(model.source, str):
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(model.source, allow_patterns=["*.json", "*.safetensors"]))
+    folder = scratch / f"{model.name}-{variant}"
+    if folder.exists():
+        return folder
+    config = json.loads((model.source / "config.json").read_bytes())
+    if variant == "plain":
+        folder.mkdir()
+        _write_tokenizer(folder, config)
+    else:
+        shutil.copytree(prepare(model, "plain", scratch), folder)
+    if variant == "gptq":
+        config["quantization_config"] = GPTQ
+    (folder / "config.json").write_text(json.dumps(config))
+    if variant == "files":
+        _write_weights(folder)
+    return folder
+
+
+def _write_tokenizer(folder: Path, config: dict) -> None:
+    """A byte-level BPE as large as Aya's, made of words, so that each token streams as text."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    special = {config["bos_token_id"]: "<BOS_TOKEN>", config["eos_token_id"]: "<EOS_TOKEN>"}
+    words = (
+        "Ġ" + "".join(letters)
+        for length in itertools.count()
+        for letters in itertools.product(string.ascii_lowercase, repeat=length)
+    )
+    names = itertools.chain(string.ascii_letters + string.digits + string.punctuation, words)
+    vocab = {special.get(index) or next(names): index for index in range(config["vocab_size"])}
+    merges = [(word[:-1], word[-1]) for word in vocab if word[0] == "Ġ" and len(word) > 1]
+    tokenizer = Tokenizer(models.BPE(vocab, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(list(special.values()))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": "<BOS_TOKEN>",
+        "eos_token": "<EOS_TOKEN>",
+        "chat_template": "{% for message in messages %}{{ message.content }}{% endfor %}",
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def _write_weights(folder: Path) -> None:
+    """Repeat one random block, since drawing billions of numbers on a CPU takes minutes."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    entries, size = {}, 0
+    for name, weight in model.named_parameters():
+        start, size = size, size + 2 * weight.numel()
+        entries[name] = {"dtype": "BF16", "shape": weight.shape, "data_offsets": [start, size]}
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    block = (0.02 * torch.randn(2**24 + 1)).bfloat16().view(torch.uint8).numpy()
+    with open(folder / "model.safetensors", "wb") as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+        for index in range(math.ceil(size / len(block))):
+            file.write(block[: size - index * len(block)].data)
