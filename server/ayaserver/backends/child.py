@@ -1,0 +1,180 @@
+"""The front's side of an engine that runs in a child process, with a process group of its own."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncGenerator
+
+from ayaserver.contract import Capacity, Output, Sampling, Stats
+from ayaserver.engine import messages
+from ayaserver.engine.messages import Cancel, Failure, Message, Start, Submit, Trying, Update
+from ayaserver.errors import EngineDeadError, GenerationError, RequestError, StartupError
+from ayaserver.logs import log
+from ayaserver.placement.checkpoint import Checkpoint
+from ayaserver.settings import Settings
+
+
+class _EngineProcess:
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self._process, self._reader, self._writer = process, reader, writer
+        self._killed = False
+
+    @classmethod
+    async def spawn(cls, module: str) -> "_EngineProcess":
+        ours, theirs = socket.socketpair()
+        with theirs:
+            streams = await asyncio.open_connection(sock=ours)
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", module, str(theirs.fileno())),
+                stdin=asyncio.subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C reaches only the front, which ends the engine
+            )
+        return cls(process, *streams)
+
+    def send(self, message: Message) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(messages.encode(message))
+
+    async def receive(self) -> Message | None:
+        """The next message, or None once the process has gone."""
+        try:
+            header = await self._reader.readexactly(messages.HEADER.size)
+            return messages.decode(await self._reader.readexactly(*messages.HEADER.unpack(header)))
+        except (asyncio.IncompleteReadError, OSError):
+            return None
+
+    async def ending(self) -> str:
+        """How a process that has closed its socket ended."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), 5)
+        status = await self.kill()
+        if status == -signal.SIGKILL:
+            return "was killed (SIGKILL); if nobody did that, raise the pod's memory limit"
+        return f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+
+    async def kill(self) -> int:
+        if not self._killed:  # also if it has ended, since its own children may not have
+            self._killed = True
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._writer.close()
+        return await self._process.wait()
+
+
+class ChildBackend:
+    module: str  # run with `python -m`; it speaks engine/messages.py over the socket in its argv
+
+    def __init__(self, settings: Settings, checkpoint: Checkpoint) -> None:
+        self._settings, self._checkpoint = settings, checkpoint
+        self._engine: _EngineProcess | None = None
+        self._relay: asyncio.Task[None] | None = None
+        self._streams: dict[str, asyncio.Queue[Output | Exception]] = {}
+        self._stats = Stats()
+        self._stopping = False
+        self._death: str | None = None
+        self._died = asyncio.Event()
+
+    async def start(self) -> Capacity:
+        """An accelerator that kills or hangs the engine is left out of the next attempt."""
+        disabled: frozenset[str] = frozenset()
+        while not self._stopping:
+            engine = self._engine = await _EngineProcess.spawn(self.module)
+            if self._stopping:
+                await engine.kill()
+                break
+            engine.send(Start(self._settings, self._checkpoint, disabled))
+            suspect = None
+            try:
+                while isinstance(message := await self._receive(engine, bool(suspect)), Trying):
+                    suspect = message.accelerator
+            except EngineDeadError as error:
+                if suspect is None or self._stopping:
+                    raise StartupError(str(error)) from None
+                log.warning("Starting again without %s, which did not work: %s", suspect, error)
+                disabled |= {suspect}
+                continue
+            assert isinstance(message, Capacity)
+            self._relay = asyncio.create_task(self._relay_updates(engine))
+            return message
+        raise StartupError("The server was stopped while the model was loading.")
+
+    async def generate(
+        self, request_id: str, prompt: list[int], sampling: Sampling
+    ) -> AsyncGenerator[Output, None]:
+        if self._death or not self._engine:
+            raise EngineDeadError(self._death or "The engine has not started.")
+        stream = self._streams[request_id] = asyncio.Queue()
+        self._engine.send(Submit(request_id, prompt, sampling))
+        finished = False
+        try:
+            while not finished:
+                result = await stream.get()
+                if isinstance(result, Exception):
+                    raise result
+                finished = result.finish_reason is not None
+                yield result
+        finally:
+            del self._streams[request_id]
+            if not finished:
+                self._engine.send(Cancel(request_id))
+
+    def stats(self) -> Stats:
+        return self._stats
+
+    async def wait_until_dead(self) -> str:
+        await self._died.wait()
+        return self._death or ""
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if self._engine:
+            await self._engine.kill()
+        if self._relay:
+            await self._relay
+
+    async def _receive(self, engine: _EngineProcess, timed: bool) -> Message:
+        """The engine's next message. If it fails, ends or hangs instead, no process is left."""
+        seconds = self._settings.engine_timeout
+        try:
+            async with asyncio.timeout(seconds if timed else None):
+                message = await engine.receive()
+        except TimeoutError:
+            message = Failure(
+                f"The engine hung: it was silent for {seconds:g} s. "
+                "If its steps really take that long, raise --engine_timeout."
+            )
+        if message is None:
+            message = Failure(f"The engine process {await engine.ending()}.")
+        if isinstance(message, Failure):
+            await engine.kill()
+            raise EngineDeadError(message.message)
+        return message
+
+    async def _relay_updates(self, engine: _EngineProcess) -> None:
+        try:
+            while isinstance(update := await self._receive(engine, timed=True), Update):
+                self._stats = update.stats
+                for request_id, result in update.results:
+                    if stream := self._streams.get(request_id):
+                        stream.put_nowait(_error(result) if isinstance(result, Failure) else result)
+        except EngineDeadError as error:
+            self._death = "The server is stopping." if self._stopping else str(error)
+            for stream in self._streams.values():
+                stream.put_nowait(EngineDeadError(self._death))
+            if not self._stopping:
+                self._died.set()
+
+
+def _error(failure: Failure) -> Exception:
+    if failure.bad_param:
+        return RequestError(failure.message, param=failure.bad_param)
+    return GenerationError(failure.message)

@@ -1,0 +1,135 @@
+"""From our settings and plan to vLLM's command line, which is steadier than its classes."""
+
+from argparse import ArgumentParser, Namespace
+from difflib import get_close_matches
+from typing import NoReturn
+
+from ayaserver.backends.vllm.rules import BITSANDBYTES
+from ayaserver.contract import MAX_LOGPROBS
+from ayaserver.errors import StartupError
+from ayaserver.placement.checkpoint import Checkpoint
+from ayaserver.placement.memory import GIB, KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, whole_blocks
+from ayaserver.placement.plan import Plan
+from ayaserver.settings import Settings
+
+BYTES_PER_LOGIT = 10  # 16-bit logits, their float32 log-softmax, and one copy
+
+# Engine arguments that would break what the front promises, and why.
+RESERVED = {
+    "--tokenizer": "the tokenizer comes with the checkpoint",
+    "--skip-tokenizer-init": "JSON schemas need vLLM to have the tokenizer",
+    "--logprobs-mode": "the API gives log-probabilities before temperature and penalties",
+    "--max-logprobs": f"the API's limit is {MAX_LOGPROBS}",
+    "--num-gpu-blocks-override": "use --kv_cache_tokens",
+    "--headless": "a --node_rank above 0 is enough to make a worker node",
+    "--config": "give each argument as a flag, so that the plan sees it",
+}
+
+
+def passed_flags(settings: Settings) -> dict[str, str]:
+    """The operator's own arguments for vLLM, in vLLM's spelling, each with its first value."""
+    words = [part for word in settings.vllm_args for part in _split_flag(word)]
+    return {
+        word.partition(".")[0].replace("_", "-"): value
+        for word, value in zip(words, [*words[1:], ""], strict=False)
+        if word.startswith("--")
+    }
+
+
+def passed_number(settings: Settings, flag: str) -> int:
+    text = passed_flags(settings).get(flag, "")
+    return int(text) if text.isdecimal() else 0  # vLLM's parser will refuse what is no number
+
+
+def command_line(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> list[str]:
+    passed = passed_flags(settings)
+    for flag, reason in RESERVED.items():
+        if flag in passed:
+            raise StartupError(f"Remove {flag}: {reason}.")
+    ours: dict[str, object] = {
+        "--model": checkpoint.folder,
+        "--tokenizer": checkpoint.tokenizer_folder,
+        "--served-model-name": settings.model_name,
+        "--trust-remote-code": settings.trust_remote_code,
+        "--dtype": plan.dtype,
+        "--kv-cache-dtype": settings.kv_cache_dtype,
+        "--max-model-len": plan.max_model_len,
+        "--max-num-seqs": plan.max_num_seqs,
+        "--max-num-batched-tokens": plan.max_num_batched_tokens,
+        "--max-logprobs": MAX_LOGPROBS,
+        "--gpu-memory-utilization": settings.gpu_memory_utilization,
+        "--tensor-parallel-size": settings.tensor_parallel_size,
+        "--pipeline-parallel-size": settings.pipeline_parallel_size,
+        "--enforce-eager": settings.enforce_eager,
+        "--no-enable-prefix-caching": not settings.enable_prefix_caching,
+        "--no-use-tqdm-on-load": True,
+        "--disable-log-stats": True,  # its periodic line; our own stat logger still runs
+        # As on the torch backend: llguidance, and no free white space, which can go on for ever.
+        "--structured-outputs-config": '{"backend": "guidance", "disable_any_whitespace": true}',
+        **_weights(settings, checkpoint),
+        **_memory(settings, checkpoint, plan),
+    }
+    kept = {flag: value for flag, value in ours.items() if value and flag not in passed}
+    words = [flag if value is True else f"{flag}={value}" for flag, value in kept.items()]
+    return [*words, *settings.vllm_args]
+
+
+def parse(words: list[str]) -> Namespace:
+    """Read the arguments with the installed vLLM's own parser."""
+    from vllm import AsyncEngineArgs
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    def refuse(message: str) -> NoReturn:
+        raise StartupError(f"vLLM refuses its arguments: {message}")
+
+    parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(allow_abbrev=False))
+    _refuse_unknown(words, parser)
+    parser.error = refuse
+    return parser.parse_args(words)
+
+
+def _refuse_unknown(words: list[str], parser: ArgumentParser) -> None:
+    known = [flag for action in parser._actions for flag in action.option_strings]
+    for typed in (word.partition("=")[0] for word in words if word.startswith("--")):
+        flag = typed.partition(".")[0].replace("_", "-")
+        if flag not in known:
+            close = get_close_matches(flag.lower(), known, n=1, cutoff=0.75)
+            raise StartupError(
+                f"{typed} is neither a flag of ayaserver nor an engine argument of vLLM. "
+                + (f"Did you mean {close[0]}?" if close else "See `ayaserver --help`.")
+            )
+
+
+def _split_flag(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--") else [word]
+
+
+def _weights(settings: Settings, checkpoint: Checkpoint) -> dict[str, object]:
+    if settings.quantization in BITSANDBYTES or checkpoint.quantization in BITSANDBYTES:
+        return {"--quantization": "bitsandbytes"}  # which brings its own loader
+    # For a quantized checkpoint, vLLM picks the fastest kernel when the format is not named.
+    now = settings.quantization == "fp8" and checkpoint.quantization == "none"
+    return {"--load-format": settings.load_format, "--quantization": now and "fp8"}
+
+
+def _memory(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> dict[str, object]:
+    device = plan.devices[0]
+    flags: dict[str, object] = {}
+    tokens = settings.kv_cache_tokens
+    if device.name == "cpu":
+        # Or vLLM would claim --gpu_memory_utilization of the host's memory.
+        flags["--kv-cache-memory-bytes"] = device.kv_cache_bytes or GIB
+        tokens = tokens or plan.kv_cache_tokens
+    else:
+        # vLLM plans no room for scoring a prompt, which holds the logits of a whole chunk. Running
+        # out would end the engine, so a chunk gets at most half of what vLLM leaves on the card.
+        room = (device.total_bytes - device.budget_bytes) // 2
+        fitting = max(256, room // (BYTES_PER_LOGIT * checkpoint.vocab_size) // 256 * 256)
+        if fitting < min(plan.max_num_batched_tokens, plan.max_model_len):
+            flags["--long-prefill-token-threshold"] = fitting
+    if tokens:
+        block_tokens = passed_number(settings, "--block-size") or KV_BLOCK_TOKENS
+        flags["--block-size"] = block_tokens
+        blocks = -(-whole_blocks(tokens) // block_tokens)
+        flags["--num-gpu-blocks-override"] = blocks + SPARE_KV_BLOCKS
+    return flags

@@ -1,0 +1,177 @@
+"""One request: from the contract's terms to `AsyncLLM.generate`, and back."""
+
+import contextlib
+import json
+import math
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from msgspec.structs import replace
+from vllm import SamplingParams, exceptions
+from vllm.inputs import tokens_input
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+
+from ayaserver.contract import Logprobs, Output, Sampling
+from ayaserver.errors import GenerationError, RequestError, StartupError
+from ayaserver.placement.checkpoint import Checkpoint
+
+# vLLM's newer model runner takes no more, and finds that out where an error ends the engine.
+MAX_BIASED_TOKENS, MAX_STOP_TOKENS = 1024, 120
+_CERTAIN = 1e6  # a bias that no logit outweighs
+_NOT_FINITE = "The model's logits are not finite. If it runs in float16, try --dtype bfloat16."
+_OUTSIDE_SCHEMA = "The output could not be kept inside the JSON schema. Simplify the schema."
+
+
+class Generator:
+    def __init__(self, engine: Any, checkpoint: Checkpoint) -> None:
+        self._engine, self._checkpoint = engine, checkpoint
+
+    async def self_check(self) -> None:
+        prompt = [token % self._checkpoint.vocab_size for token in (100, 200)]
+        try:
+            await self._whole("self-check", prompt, Sampling(max_tokens=2, logprobs=1))
+        except GenerationError as error:
+            raise StartupError(f"A short generation failed on vLLM. {error}") from None
+
+    async def generate(
+        self, request_id: str, prompt: list[int], sampling: Sampling
+    ) -> AsyncGenerator[Output, None]:
+        if sampling.max_tokens == 0:
+            yield await self._score(request_id, prompt, sampling.prompt_logprobs)
+            return
+        # From logits that are not numbers, vLLM picks token 0. Where that is padding, look why.
+        doubt = self._checkpoint.config.get("pad_token_id") == 0 and sampling.logprobs is None
+        context = list(prompt)
+        async with contextlib.aclosing(self._stream(request_id, prompt, sampling)) as outputs:
+            async for output in outputs:
+                if doubt and 0 in output.token_ids:
+                    doubt = False
+                    before = context + output.token_ids[: output.token_ids.index(0)]
+                    await self._whole(f"{request_id}-check", before, _one_token(logprobs=0))
+                context += output.token_ids
+                if sampling.json_schema is not None and output.finish_reason == "stop":
+                    self._require_document(context[len(prompt) :])
+                yield output
+
+    def _require_document(self, tokens: list[int]) -> None:
+        """Where its grammar gives up, vLLM ends the text as though it were complete."""
+        tokenizer = self._engine.get_tokenizer()
+        if tokens[-1] == tokenizer.eos_token_id:
+            try:
+                json.loads(tokenizer.decode(tokens[:-1]), parse_int=str)
+            except ValueError:
+                raise RequestError(_OUTSIDE_SCHEMA, param="response_format") from None
+
+    async def _score(self, request_id: str, prompt: list[int], top: int | None) -> Output:
+        """vLLM always generates, so ask it for one token and drop that."""
+        scored = Output(token_ids=[], finish_reason="length")
+        if top is None or len(prompt) == 1:
+            return replace(scored, prompt_logprobs=None if top is None else [])
+        if len(prompt) < self._engine.model_config.max_model_len:
+            [output] = await self._whole(request_id, prompt, _one_token(prompt_logprobs=top))
+            return replace(scored, prompt_logprobs=output.prompt_logprobs)
+        # No room is left for that token, so make the model choose the prompt's last one.
+        forced = _one_token(prompt_logprobs=top, logprobs=top, logit_bias={prompt[-1]: _CERTAIN})
+        [output] = await self._whole(request_id, prompt[:-1], forced)
+        joined = [*(output.prompt_logprobs or ()), *(output.logprobs or ())]
+        return replace(scored, prompt_logprobs=joined)
+
+    async def _whole(self, request_id: str, prompt: list[int], sampling: Sampling) -> list[Output]:
+        async with contextlib.aclosing(self._stream(request_id, prompt, sampling)) as outputs:
+            return [output async for output in outputs]
+
+    async def _stream(
+        self, request_id: str, prompt: list[int], sampling: Sampling
+    ) -> AsyncGenerator[Output, None]:
+        try:
+            results = self._engine.generate(
+                tokens_input(prompt), self._params(sampling), request_id
+            )
+            async with contextlib.aclosing(results):  # closing aborts the request
+                first = True
+                async for result in results:
+                    if result.outputs[0].token_ids or result.finished:
+                        yield _output(result, sampling, prompt if first else None)
+                        first = False
+        except (ValueError, exceptions.VLLMValidationError) as error:
+            param = getattr(error, "parameter", None)
+            if sampling.json_schema and not param:
+                message = f"The JSON schema cannot be enforced: {error}"
+                raise RequestError(message, param="response_format") from None
+            raise RequestError(f"vLLM refuses this: {error}", param=param or "prompt") from None
+
+    def _params(self, sampling: Sampling) -> SamplingParams:
+        _refuse_beyond(MAX_BIASED_TOKENS, len(sampling.logit_bias), "logit_bias")
+        if sampling.min_tokens:
+            _refuse_beyond(MAX_STOP_TOKENS, len(sampling.stop_token_ids), "stop_token_ids")
+        stops, schema = set(sampling.stop_token_ids), None
+        if sampling.json_schema is not None:
+            schema = StructuredOutputsParams(json=sampling.json_schema)
+            # After a complete document, the grammar allows nothing but this token.
+            stops |= {self._engine.get_tokenizer().eos_token_id} - {None}
+        return SamplingParams(
+            max_tokens=sampling.max_tokens,
+            min_tokens=sampling.min_tokens,
+            temperature=sampling.temperature,
+            top_k=sampling.top_k if sampling.top_k < self._checkpoint.vocab_size else 0,
+            top_p=sampling.top_p,
+            min_p=sampling.min_p,
+            seed=sampling.seed,
+            presence_penalty=sampling.presence_penalty,
+            frequency_penalty=sampling.frequency_penalty,
+            repetition_penalty=sampling.repetition_penalty,
+            logit_bias=sampling.logit_bias or None,
+            stop_token_ids=sorted(stops),
+            ignore_eos=True,  # the front has named every token that stops
+            logprobs=sampling.logprobs,
+            prompt_logprobs=sampling.prompt_logprobs,
+            structured_outputs=schema,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+        )
+
+
+def _one_token(**settings: Any) -> Sampling:
+    return Sampling(max_tokens=1, temperature=0, **settings)
+
+
+def _refuse_beyond(limit: int, count: int, param: str) -> None:
+    if count > limit:
+        message = f"{param} has {count} tokens, and the vLLM backend takes at most {limit}."
+        raise RequestError(message, param=param)
+
+
+def _output(result: Any, sampling: Sampling, prompt: list[int] | None) -> Output:
+    """`prompt` is given with the first result, which alone holds its log-probabilities."""
+    [choice] = result.outputs
+    reason = choice.finish_reason
+    if reason == "error" and sampling.json_schema is not None:
+        raise RequestError(_OUTSIDE_SCHEMA, param="response_format")
+    if reason not in (None, "stop", "length"):
+        raise GenerationError(f"vLLM ended the request early ({reason}). Its log says why.")
+    token_ids, logprobs, prompt_logprobs = list(choice.token_ids), None, None
+    if sampling.logprobs is not None:
+        logprobs = _logprobs(token_ids, choice.logprobs or [], sampling.logprobs)
+    if prompt and sampling.prompt_logprobs is not None:
+        positions = (result.prompt_logprobs or [])[1:]
+        prompt_logprobs = _logprobs(prompt[1:], positions, sampling.prompt_logprobs)
+    return Output(
+        token_ids=token_ids,
+        logprobs=logprobs,
+        prompt_logprobs=prompt_logprobs,
+        cached_tokens=result.num_cached_tokens or 0,
+        finish_reason=reason,
+    )
+
+
+def _logprobs(tokens: list[int], positions: list[dict[int, Any]], top: int) -> list[Logprobs]:
+    """Each position holds the best `top` tokens and, among or beside them, the chosen one."""
+    if len(positions) != len(tokens):
+        raise GenerationError("vLLM did not return a log-probability for every token. Try again.")
+    converted = []
+    for token, position in zip(tokens, positions, strict=True):
+        if math.isnan(chosen := position[token].logprob):
+            raise GenerationError(_NOT_FINITE)
+        pairs = [(other, entry.logprob) for other, entry in position.items()]
+        converted.append(Logprobs(chosen, sorted(pairs, key=lambda pair: -pair[1])[:top]))
+    return converted

@@ -1,0 +1,77 @@
+"""Runs the front's requests on vLLM, and sends back each step's outputs as one message."""
+
+import asyncio
+import contextlib
+import threading
+from typing import Any
+
+from ayaserver.backends.vllm.generation import Generator
+from ayaserver.backends.vllm.link import Link
+from ayaserver.backends.vllm.stats import Tally
+from ayaserver.contract import Output
+from ayaserver.engine.messages import Cancel, Failure, Message, Submit, Update
+from ayaserver.errors import EngineDeadError, GenerationError, RequestError
+from ayaserver.logs import log
+
+HEARTBEAT_SECONDS = 0.25
+
+
+class Relay:
+    def __init__(self, engine: Any, generator: Generator, tally: Tally, front: Link) -> None:
+        self._engine, self._generator, self._tally, self._front = engine, generator, tally, front
+        self._loop = asyncio.get_running_loop()
+        self._requests: dict[str, asyncio.Task[None]] = {}
+        self._outbox: list[tuple[str, Output | Failure]] = []
+
+    async def run(self) -> None:
+        """Serve until the engine dies. If it hangs, fall silent, which the front notices."""
+        threading.Thread(target=self._listen, daemon=True).start()
+        heartbeat = asyncio.create_task(self._beat())
+        while not self._engine.errored and not heartbeat.done():
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+        raise EngineDeadError(
+            "one of its processes has ended. If nobody killed it, raise the pod's memory limit."
+        )
+
+    async def _beat(self) -> None:
+        while True:
+            await self._engine.is_sleeping()  # the engine answers this between steps
+            await asyncio.to_thread(self._tally.measure_memory)
+            self._flush()
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    def _listen(self) -> None:
+        while True:
+            self._loop.call_soon_threadsafe(self._handle, self._front.receive())
+
+    def _handle(self, message: Message) -> None:
+        match message:
+            case Submit(request_id):
+                task = self._requests[request_id] = asyncio.create_task(self._stream(message))
+                task.add_done_callback(lambda _: self._requests.pop(request_id))
+            case Cancel(request_id) if request_id in self._requests:
+                self._requests[request_id].cancel()
+
+    async def _stream(self, request: Submit) -> None:
+        outputs = self._generator.generate(request.request_id, request.prompt, request.sampling)
+        try:
+            async with contextlib.aclosing(outputs):
+                async for output in outputs:
+                    self._post(request, output)
+        except RequestError as error:
+            self._post(request, Failure(str(error), error.param))
+        except GenerationError as error:
+            self._post(request, Failure(str(error)))
+        except Exception as error:
+            if not self._engine.errored:  # else `run` ends, and the front fails every request
+                log.exception("A request failed in vLLM")
+                self._post(request, Failure(f"vLLM failed with {type(error).__name__}."))
+
+    def _post(self, request: Submit, result: Output | Failure) -> None:
+        if not self._outbox:
+            self._loop.call_soon(self._flush)  # after the other requests of this step
+        self._outbox.append((request.request_id, result))
+
+    def _flush(self) -> None:
+        results, self._outbox = self._outbox, []
+        self._front.send(Update(results, self._tally.stats()))

@@ -1,0 +1,86 @@
+"""What vLLM cannot do with these settings on these cards, and what suits each card.
+
+Nothing here imports vLLM, so that a refusal is quick and `plan` can give it too.
+"""
+
+import re
+from collections.abc import Sequence
+
+from ayaserver.errors import StartupError
+from ayaserver.placement.checkpoint import Checkpoint
+from ayaserver.placement.hardware import Gpu
+from ayaserver.placement.memory import GIB
+from ayaserver.settings import Settings
+
+BITSANDBYTES = ("int8", "nf4", "fp4")
+
+_MI300_OR_LATER = re.compile(r"gfx9(4[2-9a-f]|[5-9a-f].)")
+_AMD_WITH_FP8 = re.compile(rf"{_MI300_OR_LATER.pattern}|gfx1[2-9]..")
+_WHOLE_MI300_BYTES = 120 * GIB  # an MI300A has 128 GB, and the largest partition of an MI300X 96
+
+
+def refuse_unsupported(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> None:
+    _refuse_quantization(settings, checkpoint)
+    _refuse_fp8(settings, checkpoint, gpus)
+
+
+def card_environment(gpus: Sequence[Gpu], has_aiter: bool) -> dict[str, str]:
+    """Defaults for the variables of vLLM and torch. The operator's own values win."""
+    amd = [gpu for gpu in gpus if gpu.target.startswith("gfx")]
+    if not amd:
+        return {}
+    recent = all(_MI300_OR_LATER.fullmatch(gpu.target) for gpu in amd)
+    whole = all(gpu.total_bytes >= _WHOLE_MI300_BYTES for gpu in amd)
+    # AITER's kernels exist for MI300 and later, and are tuned for whole cards.
+    variables = {"VLLM_ROCM_USE_AITER": str(int(recent and whole and has_aiter))}
+    if (recent and not whole) or any(gpu.target == "gfx908" for gpu in amd):
+        # hipBLASLt has been very slow on partitions, and is not tuned for the MI100.
+        variables["TORCH_BLAS_PREFER_HIPBLASLT"] = "0"
+    return variables
+
+
+def _refuse_quantization(settings: Settings, checkpoint: Checkpoint) -> None:
+    saved = checkpoint.quantization
+    asked = settings.quantization if saved == "none" else saved
+    if saved == "none" and asked == "int8":
+        raise StartupError(
+            "vLLM cannot quantize to int8 while loading. Use --backend torch, or --quantization "
+            "nf4, or serve a checkpoint written by `ayaserver quantize --quantization int8`."
+        )
+    if saved == "none" and asked in ("awq", "gptq"):
+        raise StartupError(
+            f"--quantization {asked} needs a checkpoint saved as {asked.upper()}, and this one is "
+            "not quantized. Serve such a checkpoint, or use --quantization nf4."
+        )
+    if saved in BITSANDBYTES and settings.tensor_parallel_size > 1:
+        raise StartupError(
+            f"vLLM cannot split a checkpoint saved as {saved} with --tensor_parallel_size. Use "
+            "--pipeline_parallel_size, or the unquantized checkpoint with --quantization nf4."
+        )
+    if asked in BITSANDBYTES and settings.load_format == "dummy":
+        raise StartupError(
+            f"vLLM needs real weights for {asked}, so --load_format dummy cannot work. "
+            "Use --backend torch."
+        )
+
+
+def _refuse_fp8(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> None:
+    # vLLM's own test passes on gfx90a, and its kernels then fail.
+    amd = [gpu for gpu in gpus if gpu.target.startswith("gfx")]
+    card = next((gpu for gpu in amd if not _AMD_WITH_FP8.fullmatch(gpu.target)), None)
+    if card is None:
+        return
+    lacks = f"needs FP8, which {card.name} ({card.target}) lacks: it came with gfx942 (MI300)."
+    instead = "Use --quantization int8 on the torch backend, nf4, or an AWQ or GPTQ checkpoint."
+    if settings.quantization == "fp8":
+        raise StartupError(f"--quantization fp8 {lacks} {instead}")
+    if _saved_as_fp8(checkpoint):
+        raise StartupError(f"This checkpoint {lacks} Start from the unquantized model. {instead}")
+    if settings.kv_cache_dtype.startswith("fp8"):
+        raise StartupError(f"--kv_cache_dtype {settings.kv_cache_dtype} {lacks} Leave it out.")
+
+
+def _saved_as_fp8(checkpoint: Checkpoint) -> bool:
+    """Each library has its own word for it."""
+    described = str(checkpoint.config.get("quantization_config")).lower()
+    return any(word in described for word in ("fp8", "float8", "float-quantized"))

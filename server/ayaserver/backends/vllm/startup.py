@@ -1,0 +1,141 @@
+"""Our plan and checks first, since vLLM goes ready even with a broken checkpoint. Then vLLM."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from ayaserver.backends.vllm import arguments, rules
+from ayaserver.backends.vllm.link import Link
+from ayaserver.contract import Capacity
+from ayaserver.errors import StartupError
+from ayaserver.logs import event, log, stage
+from ayaserver.placement.checkpoint import Checkpoint
+from ayaserver.placement.hardware import Hardware, detect_in_subprocess
+from ayaserver.placement.memory import SPARE_KV_BLOCKS
+from ayaserver.placement.plan import Plan, log_plan, make_plan, require_fit
+from ayaserver.settings import Settings
+
+_ENVIRONMENT = {
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_LOGGING_COLOR": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def run(settings: Settings, checkpoint: Checkpoint, front: Link) -> None:
+    """Start vLLM and serve the front. This ends only by raising."""
+    with stage("hardware"):
+        hardware = detect_in_subprocess()  # a context here would cost memory on every card
+    plan = _plan(settings, checkpoint, hardware)
+    words = arguments.command_line(settings, checkpoint, plan)
+    _set_environment(hardware)
+    with stage("vLLM's arguments") as fields:
+        options = arguments.parse(words)
+        # The operator's own arguments may hold secrets, so only their names are logged.
+        ours = words[: len(words) - len(settings.vllm_args)]
+        fields["version"] = metadata.version("vllm")
+        fields["arguments"] = " ".join([*ours, *arguments.passed_flags(settings)])
+    if plan.quantization in rules.BITSANDBYTES:
+        _check_bitsandbytes(plan, hardware)
+    if settings.load_format != "dummy":
+        with stage("scan"):
+            from ayaserver.loading.scan import scan_checkpoint
+
+            scan_checkpoint(checkpoint, plan.dtype)
+    if options.node_rank > 0:
+        _work_for_first_node(words, options)
+    # Not asyncio.run: its clean-up would wait for an engine that has failed.
+    asyncio.new_event_loop().run_until_complete(_serve(options, checkpoint, plan, front))
+
+
+def _plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -> Plan:
+    rules.refuse_unsupported(settings, checkpoint, hardware.gpus)
+    plan = make_plan(replace(settings, backend="vllm"), checkpoint, hardware)
+    log_plan(plan)
+    if not plan.fits and "--cpu-offload-gb" in arguments.passed_flags(settings):
+        log.warning("The plan does not count --cpu-offload-gb, so vLLM decides whether this fits.")
+    else:
+        require_fit(plan)
+    return plan
+
+
+def _set_environment(hardware: Hardware) -> None:
+    for_cards = rules.card_environment(hardware.gpus, find_spec("aiter") is not None)
+    for name, value in (_ENVIRONMENT | for_cards).items():
+        os.environ.setdefault(name, value)
+    if for_cards:
+        chosen = {name: os.environ[name] for name in for_cards}
+        event(f"settings for {hardware.gpus[0].target}", **chosen)
+
+
+def _check_bitsandbytes(plan: Plan, hardware: Hardware) -> None:
+    from ayaserver.loading.bitsandbytes import probe
+
+    if plan.dtype == "float32" and plan.quantization != "int8":
+        raise StartupError(f"vLLM's {plan.quantization} needs --dtype bfloat16 or float16.")
+    with stage("bitsandbytes"):
+        if problem := probe("cuda:0" if hardware.gpus else "cpu"):
+            raise StartupError(
+                f"vLLM runs {plan.quantization} on bitsandbytes, which does not work here: "
+                f"{problem.rstrip('.')}. Use --backend torch, which has its own kernels."
+            )
+
+
+def _work_for_first_node(words: list[str], options: Namespace) -> None:
+    """Hold a share of the model for node 0, which alone has the API and so alone gets ready."""
+    from vllm.entrypoints.cli.main import main
+
+    event(
+        "this is a worker node: it stays live but never ready, as requests go to node 0",
+        node_rank=options.node_rank,
+        first_node=f"{options.master_addr}:{options.master_port}",
+    )
+    sys.argv = ["vllm", "serve", options.model, "--headless", *words[1:]]
+    main()
+    raise StartupError("vLLM's workers on this node have ended. See the log of node 0 too.")
+
+
+async def _serve(options: Namespace, checkpoint: Checkpoint, plan: Plan, front: Link) -> None:
+    from vllm import AsyncEngineArgs
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    from ayaserver.backends.vllm.generation import Generator
+    from ayaserver.backends.vllm.relay import Relay
+    from ayaserver.backends.vllm.stats import Tally
+
+    tally = Tally([device.name for device in plan.devices if device.name.startswith("cuda")])
+    with stage("load"):
+        engine_args = AsyncEngineArgs.from_cli_args(options)
+        engine = AsyncLLM.from_engine_args(engine_args, stat_loggers=[tally.make_logger])
+    _unlink_shared_memory()
+    generator = Generator(engine, checkpoint)
+    with stage("self-check"):
+        await generator.self_check()
+    cache = engine.vllm_config.cache_config
+    capacity = Capacity(
+        max_model_len=engine.model_config.max_model_len,
+        kv_block_tokens=cache.block_size,
+        kv_blocks=cache.num_gpu_blocks - SPARE_KV_BLOCKS,
+    )
+    gc.freeze()  # a full collection over vLLM's objects would stall every stream
+    front.send(capacity)
+    await Relay(engine, generator, tally, front).run()
+
+
+def _unlink_shared_memory() -> None:
+    """Every worker has its queues open by now. Without names, they go when the processes do."""
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error, OSError):
+            for region in child.memory_maps():
+                if region.path.startswith(("/dev/shm/psm_", "/dev/shm/sem.mp-")):
+                    Path(region.path).unlink(missing_ok=True)

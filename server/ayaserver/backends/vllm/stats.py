@@ -1,0 +1,59 @@
+"""The contract's `Stats`, from the figures that vLLM hands to a stat logger after each step."""
+
+import contextlib
+from typing import Any
+
+import torch
+from vllm.v1.metrics.loggers import StatLoggerBase
+
+from ayaserver.contract import Stats
+
+
+class Tally:
+    def __init__(self, devices: list[str]) -> None:
+        self._devices = devices
+        self._latest: dict[int, Any] = {}  # by engine: data parallelism has several
+        self._preemptions = self._prefix_queries = self._prefix_hits = 0
+        self._gpu_memory: dict[str, int] = {}
+
+    def make_logger(self, _config: object, engine_index: int = 0) -> StatLoggerBase:
+        return _Logger(self, engine_index)
+
+    def record(self, engine_index: int, scheduler: Any, iteration: Any) -> None:
+        if scheduler is not None:
+            self._latest[engine_index] = scheduler
+            self._prefix_queries += scheduler.prefix_cache_stats.queries
+            self._prefix_hits += scheduler.prefix_cache_stats.hits
+        if iteration is not None:
+            self._preemptions += iteration.num_preempted_reqs
+
+    def measure_memory(self) -> None:
+        """Ask the driver, which needs no context but does need amdsmi or nvidia-ml-py."""
+        with contextlib.suppress(Exception):
+            self._gpu_memory = {name: torch.cuda.device_memory_used(name) for name in self._devices}
+
+    def stats(self) -> Stats:
+        engines = self._latest.values()
+        return Stats(
+            running=sum(each.num_running_reqs for each in engines),
+            waiting=sum(
+                each.num_waiting_reqs + getattr(each, "num_skipped_waiting_reqs", 0)
+                for each in engines
+            ),
+            kv_cache_usage=max((each.kv_cache_usage for each in engines), default=0.0),
+            preemptions=self._preemptions,
+            prefix_queries=self._prefix_queries,
+            prefix_hits=self._prefix_hits,
+            gpu_memory_bytes=self._gpu_memory,
+        )
+
+
+class _Logger(StatLoggerBase):
+    def __init__(self, tally: Tally, engine_index: int) -> None:
+        self._tally, self._engine_index = tally, engine_index
+
+    def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
+        self._tally.record(self._engine_index, scheduler_stats, iteration_stats)
+
+    def log_engine_initialized(self) -> None:
+        pass
