@@ -1,0 +1,153 @@
+"""Runs a job's sequences on the backend, and turns their tokens into text."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from msgspec import Struct
+
+from ayaserver.api.jobs import Job
+from ayaserver.contract import Backend, FinishReason, Logprobs, Output
+from ayaserver.errors import GenerationError
+from ayaserver.metrics import Metrics
+from ayaserver.text.decoding import Decoder, Vocabulary
+from ayaserver.text.stops import StopStrings
+
+
+class Scored(Struct, gc=False):
+    token: int
+    offset: int  # where it starts in the choice's text
+    logprobs: Logprobs | None  # a prompt's first token has none
+
+
+class Delta(Struct):
+    """What a choice gained from one output of the backend."""
+
+    index: int
+    text: str
+    scored: list[Scored] | None  # only if log-probabilities were asked for
+    finish_reason: FinishReason | None
+
+
+class Choice:
+    """One sequence, from the backend's first output to its finish reason."""
+
+    def __init__(self, job: Job, index: int, vocabulary: Vocabulary) -> None:
+        request = job.request
+        self.index = index
+        self.prompt, self.sampling = job.sequences[index]
+        self.tokens = 0
+        self.cached_tokens = 0
+        self.first_output_at: float | None = None
+        self.finish_reason: FinishReason | None = None
+        self._vocabulary = vocabulary
+        self._decoder = Decoder(vocabulary, request.skip_special_tokens)
+        self._keep_stop = request.include_stop_str_in_output
+        stops = [request.stop] if isinstance(request.stop, str) else request.stop
+        self._stops = StopStrings(stops, self._keep_stop)
+        self._echo = job.echo
+        self._length = 0
+
+    async def run(
+        self, backend: Backend, request_id: str, metrics: Metrics, arrived_at: float
+    ) -> AsyncGenerator[Delta, None]:
+        outputs = backend.generate(
+            f"{request_id}-{self.index}", self.prompt.token_ids, self.sampling
+        )
+        previous, cut_short = arrived_at, "abort"
+        try:
+            async with aclosing(outputs):
+                async for output in outputs:
+                    now, before = time.monotonic(), self.tokens
+                    if self.first_output_at is None:
+                        self.first_output_at, self.cached_tokens = now, output.cached_tokens
+                        metrics.first_token.observe(now - previous)
+                        metrics.prompt_tokens.inc(len(self.prompt.token_ids))
+                    else:
+                        metrics.between_tokens.observe(now - previous)
+                    previous, delta = now, self.read(output)
+                    metrics.generation_tokens.inc(self.tokens - before)
+                    if self.finish_reason:
+                        break
+                    yield delta
+                else:
+                    raise GenerationError("The engine ended a sequence without a finish reason.")
+            self._observe_finish(metrics, arrived_at, previous)
+        except Exception:
+            cut_short = "error"
+            raise
+        finally:
+            metrics.finished[self.finish_reason or cut_short].inc()
+        # The backend's stream is closed first, so that a stop string frees its place at once.
+        yield delta
+
+    def read(self, output: Output) -> Delta:
+        scored: list[Scored] | None = None if self.sampling.logprobs is None else []
+        text = self._echo_prompt(output, scored) if self._echo else ""
+        reason = output.finish_reason
+        for position, token in enumerate(output.token_ids):
+            self.tokens += 1
+            if scored is not None and output.logprobs:
+                scored.append(Scored(token, self._length, output.logprobs[position]))
+            if reason == "stop" and token in self.sampling.stop_token_ids and not self._keep_stop:
+                break
+            piece = self._decoder.add(token)
+            self._length += len(piece)
+            text += self._stops.add(piece, self.tokens > self.sampling.min_tokens)
+            if self._stops.found:
+                reason = "stop"
+                break
+        if reason and not self._stops.found:
+            text += self._stops.flush() + self._decoder.flush()
+        self.finish_reason = reason
+        return Delta(self.index, text, scored, reason)
+
+    def _echo_prompt(self, output: Output, scored: list[Scored] | None) -> str:
+        self._echo = False
+        token_ids, text = self.prompt.token_ids, self.prompt.text
+        if text is None or scored is not None:
+            spelled, offsets = Decoder(self._vocabulary, skip_special=False).decode(token_ids)
+            text = spelled if text is None else text
+            if scored is not None:
+                added = max(0, spelled.rfind(text))  # such as BOS, which takes no room in the text
+                starts = (min(max(0, offset - added), len(text)) for offset in offsets)
+                scored += map(Scored, token_ids, starts, [None, *(output.prompt_logprobs or ())])
+        self._length = len(text)
+        return text
+
+    def _observe_finish(self, metrics: Metrics, arrived_at: float, now: float) -> None:
+        decode_time = now - (self.first_output_at or now)
+        metrics.latency.observe(now - arrived_at)
+        metrics.decode_time.observe(decode_time)
+        metrics.prompt_size.observe(len(self.prompt.token_ids))
+        metrics.generation_size.observe(self.tokens)
+        if self.tokens > 1:
+            metrics.per_token.observe(decode_time / (self.tokens - 1))
+
+
+async def interleave(streams: Sequence[AsyncGenerator[Delta, None]]) -> AsyncGenerator[Delta, None]:
+    """Yield the streams' deltas as they come. The first failure, or closing, ends them all."""
+    queue: asyncio.Queue[Delta | Exception] = asyncio.Queue(maxsize=len(streams))
+
+    async def pump(stream: AsyncGenerator[Delta, None]) -> None:
+        try:
+            async with aclosing(stream):
+                async for delta in stream:
+                    await queue.put(delta)
+        except Exception as error:
+            await queue.put(error)
+
+    tasks = [asyncio.create_task(pump(stream)) for stream in streams]
+    try:
+        unfinished = len(tasks)
+        while unfinished:
+            item = await queue.get()
+            if isinstance(item, Exception):
+                raise item
+            unfinished -= item.finish_reason is not None
+            yield item
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -1,0 +1,141 @@
+"""A JSON object to a typed request. No field is dropped without a word."""
+
+import difflib
+import json
+import re
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+
+from ayaserver.api.requests import ChatRequest, PredictRequest, Request
+from ayaserver.errors import RequestError
+
+R = TypeVar("R", bound=Request)
+
+# These label a request, and have no bearing on its answer.
+LABELS = frozenset({
+    "metadata", "parallel_tool_calls", "prompt_cache_key", "prompt_cache_retention", "request_id",
+    "safety_identifier", "service_tier", "user",
+})  # fmt: skip
+
+_USE_FORMAT = "Use 'response_format' with a JSON schema."
+_INSTEAD = {
+    "best_of": "Use 'n' with 'logprobs', and choose among the answers.",
+    "prompt_logprobs": "On the completions route, use 'echo' with 'logprobs'.",
+    "do_sample": "Set 'temperature' to 0 for greedy decoding.",
+    "max_new_tokens": "Use 'max_tokens'.",
+    "max_length": "Use 'max_tokens'.",
+    "max_output_tokens": "Use 'max_tokens'.",
+    "result_length": "Use 'max_tokens'.",
+    "stop_sequences": "Use 'stop'.",
+    "messages": "Send them to the chat completions route.",
+    "prompt": "Send it to the completions route, or use 'messages'.",
+    "bad_words": "Use 'logit_bias'.",
+    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice"), _USE_FORMAT),
+    **dict.fromkeys(("guided_grammar", "structured_outputs", "grammar"), _USE_FORMAT),
+}
+# Values that ask for nothing, where that is not false, zero or empty.
+_NEUTRAL: dict[str, tuple[object, ...]] = {
+    "best_of": (1,),
+    "num_beams": (1,),
+    "length_penalty": (1,),
+    "typical_p": (1,),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "modalities": (["text"],),
+    "do_sample": (True,),
+    "add_generation_prompt": (),
+    "spaces_between_special_tokens": (True, False),
+}
+# Settings of OpenAI, vLLM and transformers. Those that a route implements are not looked up here.
+KNOWN = frozenset({
+    *_INSTEAD, *_NEUTRAL,
+    "add_special_tokens", "allowed_token_ids", "audio", "cache_salt", "chat_template",
+    "chat_template_kwargs", "continue_final_message", "documents", "early_stopping", "echo",
+    "functions", "guided_decoding_backend", "guided_whitespace_pattern", "kv_transfer_params",
+    "logits_processors", "logprob_token_ids", "mirostat", "mm_processor_kwargs",
+    "no_repeat_ngram_size", "prediction", "priority", "prompt_embeds", "reasoning_effort",
+    "repetition_detection", "return_token_ids", "return_tokens_as_token_ids", "store",
+    "structural_tag", "suffix", "thinking_token_budget", "tools", "top_a", "top_logprobs",
+    "truncation_side", "use_beam_search", "verbosity", "vllm_xargs", "web_search_options",
+})  # fmt: skip
+_UNKNOWN_NAMED = 16
+
+
+def read_request(kind: type[R], body: dict[str, Any]) -> tuple[R, list[str]]:
+    """Return the request, and the names of fields that mean nothing to this server."""
+    given = _without_nulls(body)
+    own = kind.__struct_fields__
+    others = [name for name in given if name not in own and name not in LABELS]
+    for name in others:
+        if name in KNOWN:
+            _require_neutral(name, given)
+    unknown = [name[:64] for name in islice((n for n in others if n not in KNOWN), _UNKNOWN_NAMED)]
+    for name in unknown:
+        _refuse_misspelling(name, own)
+    try:
+        request = msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        raise _explain(error, given) from None
+    if isinstance(request, PredictRequest):
+        _require_one_text(request)
+    if isinstance(request, ChatRequest) and request.top_logprobs and not request.logprobs:
+        raise RequestError("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
+    return request, unknown
+
+
+def unsupported(name: str, instead: str = "Leave it out.") -> RequestError:
+    message = f"'{name}' is not supported here. {instead}"
+    return RequestError(message, param=name, code="unsupported_parameter")
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """A null means the default, except inside a schema, where it is a value."""
+    nested = ("stream_options", "response_format", "json_schema")
+    return {
+        name: _without_nulls(value) if name in nested and isinstance(value, dict) else value
+        for name, value in fields.items()
+        if value is not None
+    }
+
+
+def _require_neutral(name: str, given: dict[str, Any]) -> None:
+    value = given[name]
+    neutral = value in _NEUTRAL[name] if name in _NEUTRAL else not value
+    if not neutral and not (name == "best_of" and value == given.get("n")):
+        raise unsupported(name, _INSTEAD.get(name, "Leave it out."))
+
+
+def _refuse_misspelling(name: str, own: tuple[str, ...]) -> None:
+    for meant in difflib.get_close_matches(name.strip().lower(), own, n=1, cutoff=0.8):
+        message = f"Unknown field {name!r}. Did you mean '{meant}'?"
+        raise RequestError(message, param=name, code="unknown_parameter")
+
+
+def _require_one_text(request: PredictRequest) -> None:
+    for name, default in (("n", 1), ("stream", False), ("logprobs", None)):
+        if getattr(request, name) != default:
+            raise unsupported(name, "Use the completions route.")
+
+
+def _explain(error: msgspec.ValidationError, given: dict[str, Any]) -> RequestError:
+    """Reword "Expected `int` >= 1 - at `$.n`" with the value that was given."""
+    problem, found, path = str(error).rpartition(" - at `$.")
+    if not found:
+        name = str(error).split("`")[1]
+        return RequestError(f"'{name}' is required.", param=name, code="missing_parameter")
+    path = path.rstrip("`").removesuffix("[...]")
+    problem = problem[0].lower() + problem[1:200].replace("`", "").replace(" | null", "")
+    value: Any = given
+    for key, index in re.findall(r"(\w+)|\[(\d+)\]", path):
+        value = value[key] if key else value[int(index)]
+    if "of length" in problem:
+        problem += f", got {len(value)}"
+    elif isinstance(value, int | float) and ", got" not in problem:
+        problem += f", got {json.dumps(value)[:40]}"
+    elif "enum" in problem and path.endswith("role"):
+        problem = "expected system, developer, user, assistant or tool"
+    elif "enum" in problem and path.endswith("type"):
+        problem = "expected text, json_object or json_schema"
+    return RequestError(f"Invalid '{path}': {problem}.", param=path, code="invalid_value")

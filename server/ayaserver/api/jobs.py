@@ -1,0 +1,178 @@
+"""A request, checked against the model, becomes the sequences that a backend will run."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ayaserver.api import limits
+from ayaserver.api.fields import unsupported
+from ayaserver.api.prompts import Prompt, chat_prompt, completion_prompts
+from ayaserver.api.requests import ChatRequest, CompletionRequest, PredictRequest, Request
+from ayaserver.api.schemas import checked_schema
+from ayaserver.contract import Sampling
+from ayaserver.errors import RequestError
+from ayaserver.text.tokenizer import Tokenizer
+
+_COMPLETION_TOKENS = 16  # OpenAI's default
+_COLDEST = 1e-5  # dividing logits by less can overflow
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServedModel:
+    tokenizer: Tokenizer
+    vocab_size: int
+    max_model_len: int
+    eos_token_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    request: Request
+    sequences: list[tuple[Prompt, Sampling]]  # one for each choice, in the reply's order
+    prompt_tokens: int
+    echo: bool
+
+
+def make_job(request: Request, model: ServedModel) -> Job:
+    prompts: Iterable[Prompt]
+    if isinstance(request, CompletionRequest):
+        prompts = completion_prompts(request, model.tokenizer)
+        echo, logprobs = request.echo, request.logprobs
+    else:
+        assert isinstance(request, ChatRequest)
+        prompts = [chat_prompt(request, model.tokenizer)]
+        echo, logprobs = False, request.top_logprobs if request.logprobs else None
+
+    shared = _sampling(request, model, logprobs, echo)
+    sequences, prompt_tokens = [], 0
+    for whole in prompts:
+        prompt = _truncate(whole, request, model)
+        max_tokens = _max_tokens(prompt, request, model)
+        prompt_tokens += len(prompt.token_ids)
+        sequences += [
+            (prompt, replace(shared, max_tokens=max_tokens, seed=_seed(request.seed, choice)))
+            for choice in range(request.n)
+        ]
+    if logprobs is not None:
+        positions = sum(s.max_tokens + echo * len(p.token_ids) for p, s in sequences)
+        _check_logprobs(positions * (logprobs + 1))
+    return Job(request=request, sequences=sequences, prompt_tokens=prompt_tokens, echo=echo)
+
+
+def _sampling(request: Request, model: ServedModel, logprobs: int | None, echo: bool) -> Sampling:
+    _check_ids(request.stop_token_ids, "stop_token_ids", model)
+    eos = () if request.ignore_eos else model.eos_token_ids
+    schema = checked_schema(request.response_format)
+    for name in ("ignore_eos", "min_tokens"):
+        if schema and getattr(request, name):
+            raise unsupported(name, "With 'response_format', the answer ends where its JSON ends.")
+    greedy = request.temperature < _COLDEST or request.top_p == 0
+    return Sampling(
+        max_tokens=0,
+        min_tokens=request.min_tokens,
+        temperature=0.0 if greedy else request.temperature,
+        top_k=request.top_k if 0 < request.top_k < model.vocab_size else 0,
+        top_p=request.top_p or 1.0,
+        min_p=request.min_p,
+        presence_penalty=request.presence_penalty,
+        frequency_penalty=request.frequency_penalty,
+        repetition_penalty=request.repetition_penalty,
+        logit_bias=_logit_bias(request.logit_bias, model),
+        stop_token_ids=tuple(sorted({*eos, *request.stop_token_ids})),
+        logprobs=logprobs,
+        prompt_logprobs=logprobs if echo else None,
+        json_schema=schema,
+    )
+
+
+def _logit_bias(biases: dict[str, float], model: ServedModel) -> dict[int, float]:
+    try:
+        by_id = {int(token): bias for token, bias in biases.items()}
+    except ValueError:
+        message = "The keys of 'logit_bias' must be token ids, such as \"42\"."
+        raise RequestError(message, param="logit_bias", code="invalid_value") from None
+    _check_ids(list(by_id), "logit_bias", model)
+    return by_id
+
+
+def _check_ids(token_ids: list[int], name: str, model: ServedModel) -> None:
+    for token in (min(token_ids, default=0), max(token_ids, default=0)):
+        if not 0 <= token < model.vocab_size:
+            raise RequestError(
+                f"'{name}' holds the token id {token}, but this model's ids run from 0 to "
+                f"{model.vocab_size - 1}.",
+                param=name,
+                code="invalid_value",
+            )
+
+
+def _asked_tokens(request: Request) -> int | None:
+    for asked in (request.max_completion_tokens, request.max_tokens):
+        if asked == 0 and isinstance(request, ChatRequest):
+            raise RequestError("A chat's 'max_tokens' must be at least 1.", param="max_tokens")
+        if asked is not None:
+            return asked
+    return request.result_length if isinstance(request, PredictRequest) else None
+
+
+def _truncate(prompt: Prompt, request: Request, model: ServedModel) -> Prompt:
+    keep = request.truncate_prompt_tokens
+    if keep == 0:
+        raise RequestError(
+            "'truncate_prompt_tokens' must be at least 1, or -1 to keep as many as fit.",
+            param="truncate_prompt_tokens",
+        )
+    if keep == -1:
+        asked = _asked_tokens(request)
+        keep = max(1, model.max_model_len - (_COMPLETION_TOKENS if asked is None else asked))
+    if keep is None or len(prompt.token_ids) <= keep:
+        return prompt
+    return Prompt(prompt.token_ids[-keep:])
+
+
+def _max_tokens(prompt: Prompt, request: Request, model: ServedModel) -> int:
+    """Check that the prompt and its answer fit, and return how long the answer may be."""
+    chat = isinstance(request, ChatRequest)
+    name, length = "messages" if chat else "prompt", len(prompt.token_ids)
+    if not length:
+        raise RequestError(f"'{name}' is empty: send at least one token.", param=name)
+    asked, room = _asked_tokens(request), model.max_model_len - length
+    needed = max(1, request.min_tokens) if asked is None else asked
+    if needed > room:
+        raise RequestError(
+            f"This model's maximum context length is {model.max_model_len} tokens, but the prompt "
+            f"has {length} and the answer needs {needed}: {length + needed} in all. Shorten the "
+            "prompt, lower 'max_tokens', or set 'truncate_prompt_tokens'.",
+            param=name,
+            code="context_length_exceeded",
+        )
+    _check_ids(prompt.token_ids, name, model)
+    if request.min_tokens > needed:
+        raise RequestError(
+            f"'min_tokens' is {request.min_tokens}, which is more than 'max_tokens', {needed}.",
+            param="min_tokens",
+        )
+    if asked is not None:
+        return asked
+    return room if chat else min(room, max(needed, _COMPLETION_TOKENS))
+
+
+def _check_logprobs(count: int) -> None:
+    if count > limits.LOGPROBS:
+        raise RequestError(
+            f"The reply could hold {count} log-probabilities, and the limit is {limits.LOGPROBS}. "
+            "Ask for fewer alternatives, prompts or tokens.",
+            param="logprobs",
+            code="limit_exceeded",
+        )
+
+
+def _seed(seed: int | None, choice: int) -> int | None:
+    """Hashed, since with `seed + choice` the seeds 1 and 2 would share most of their answers."""
+    if seed is None:
+        return None
+    if choice:
+        seed = int.from_bytes(hashlib.sha256(f"{seed}/{choice}".encode()).digest())
+    return seed % 2**63

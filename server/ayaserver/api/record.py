@@ -1,0 +1,49 @@
+"""What is known of one request, for its line in the log. It holds none of the request's text."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from ayaserver.api.choices import Choice
+from ayaserver.api.jobs import Job
+from ayaserver.errors import RequestError
+
+
+class Record:
+    def __init__(self, path: str, client_id: str | None = None, *, chat: bool = False) -> None:
+        self.id = f"{'chatcmpl' if chat else 'cmpl'}-{secrets.token_hex(12)}"
+        self.path = path[:200]
+        self.client_id = client_id and client_id[:128]
+        self.arrived = time.monotonic()
+        self.status = 200
+        self.error: str | None = None
+        self.stream = False
+        self.ignored: Sequence[str] = ()  # the names of unknown fields
+        self.prompt_tokens = 0
+        self.choices: Sequence[Choice] = ()
+
+    def fail(self, error: RequestError) -> None:
+        """Keep the code alone, since a message may quote the request."""
+        self.status, self.error = error.status, error.code or "invalid_value"
+
+    def start(self, job: Job, choices: Sequence[Choice]) -> None:
+        self.stream, self.choices = job.request.stream, choices
+        self.prompt_tokens = job.prompt_tokens
+
+    def fields(self) -> dict[str, object]:
+        starts = [choice.first_output_at for choice in self.choices if choice.first_output_at]
+        reasons = {choice.finish_reason or "abort" for choice in self.choices}
+        fields = {
+            "id": self.id,
+            "client_id": self.client_id,
+            "path": self.path,
+            "status": self.status,
+            "error": self.error,
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": sum(choice.tokens for choice in self.choices),
+            "finish_reason": ",".join(sorted(reasons)) or None,
+            "first_token_seconds": round(min(starts) - self.arrived, 3) if starts else None,
+            "seconds": round(time.monotonic() - self.arrived, 3),
+            "ignored_fields": self.ignored or None,
+        }
+        return {name: value for name, value in fields.items() if value is not None}

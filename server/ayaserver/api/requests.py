@@ -1,0 +1,101 @@
+"""The fields of a request, with their types, ranges and defaults."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from ayaserver.api import limits
+from ayaserver.contract import MAX_LOGPROBS
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Bias = Annotated[float, Meta(ge=-100, le=100)]
+Alternatives = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
+Stop = Annotated[str, Meta(min_length=1, max_length=limits.STOP_LENGTH)]
+
+
+class StreamOptions(Struct, forbid_unknown_fields=True):
+    include_usage: bool = False
+    continuous_usage_stats: bool = False
+    include_obfuscation: Literal[False] = False
+
+
+class JsonSchema(Struct, forbid_unknown_fields=True):
+    schema: dict[str, Any]
+    name: str = ""
+    description: str = ""
+    strict: bool = True  # a schema is always enforced
+
+
+class ResponseFormat(Struct, forbid_unknown_fields=True):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+
+class Request(Struct, kw_only=True):
+    """What completions and chats share."""
+
+    model: str | None = None
+    n: Annotated[int, Meta(ge=1, le=limits.N)] = 1
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    min_tokens: Count = 0
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
+    top_p: Fraction = 1.0
+    top_k: Annotated[int, Meta(ge=-1)] = 0
+    min_p: Fraction = 0.0
+    seed: int | None = None
+    presence_penalty: Penalty = 0.0
+    frequency_penalty: Penalty = 0.0
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+    logit_bias: Annotated[dict[str, Bias], Meta(max_length=limits.LOGIT_BIASES)] = {}
+    stop: Stop | Annotated[list[Stop], Meta(max_length=limits.STOP_STRINGS)] = []
+    stop_token_ids: Annotated[list[int], Meta(max_length=limits.STOP_TOKEN_IDS)] = []
+    include_stop_str_in_output: bool = False
+    ignore_eos: bool = False
+    skip_special_tokens: bool = True
+    truncate_prompt_tokens: Annotated[int, Meta(ge=-1)] | None = None
+    response_format: ResponseFormat | None = None
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+
+
+class CompletionRequest(Request, kw_only=True):
+    prompt: str | list[int | str | list[int]]
+    echo: bool = False
+    logprobs: Alternatives | None = None
+    add_special_tokens: bool = True
+
+
+class ContentPart(Struct):
+    type: str
+    text: str | None = None
+
+
+class Message(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[ContentPart] | None = None
+    name: str | None = None
+    tool_calls: list[Any] | None = None
+    function_call: Any = None
+    audio: Any = None
+
+
+class ChatRequest(Request, kw_only=True):
+    messages: Annotated[list[Message], Meta(min_length=1, max_length=limits.MESSAGES)]
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+
+
+class PredictRequest(CompletionRequest, kw_only=True):
+    """Wikimedia's `llm` server's request, with the way that it samples."""
+
+    prompt: str
+    result_length: Positive = 100
+    top_k: Annotated[int, Meta(ge=-1)] = 50
+    top_p: Fraction = 0.9
+    echo: bool = True

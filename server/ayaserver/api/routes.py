@@ -1,0 +1,103 @@
+"""The routes. Those added here come before KServe's, and so replace any at the same path."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import FastAPI
+from prometheus_client.exposition import choose_encoder
+from starlette.exceptions import HTTPException
+from starlette.requests import Request as HttpRequest
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from ayaserver.api.exchange import Exchange, error_response
+from ayaserver.api.guard import BodyGuard, KeyGuard
+from ayaserver.api.requests import ChatRequest, CompletionRequest, PredictRequest, Request
+from ayaserver.api.service import Service
+from ayaserver.errors import RequestError
+
+
+def install(app: FastAPI, service: Service) -> None:
+    """Call this before KServe starts."""
+    pages = _Pages(service)
+    routes: list[tuple[str, str, Any]] = [
+        ("POST", "/v1/models/{name:path}:predict", _Generate(service, PredictRequest)),
+        ("GET", "/metrics", pages.metrics),
+    ]
+    chosen = service.settings.openai_route_prefix
+    for prefix in dict.fromkeys((chosen, "/openai", "")):
+        routes += [
+            ("POST", f"{prefix}/v1/completions", _Generate(service, CompletionRequest)),
+            ("POST", f"{prefix}/v1/chat/completions", _Generate(service, ChatRequest)),
+            ("GET", f"{prefix}/health", pages.health),
+        ]
+        if prefix:  # without one, these paths are KServe's v1 protocol
+            routes += [
+                ("GET", f"{prefix}/v1/models", pages.models),
+                ("GET", f"{prefix}/v1/models/{{name:path}}", pages.model),
+            ]
+    app.router.routes[:0] = [Route(path, to, methods=[method]) for method, path, to in routes]
+    app.add_exception_handler(RequestError, _explain)
+    app.add_exception_handler(HTTPException, _explain)
+    app.add_middleware(BodyGuard)
+    if service.settings.api_key:
+        app.add_middleware(KeyGuard, service=service, key=service.settings.api_key)
+
+
+@dataclass
+class _Generate:
+    """Starlette hands an endpoint that is not a function the raw ASGI call."""
+
+    service: Service
+    kind: type[Request]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await Exchange(self.service, self.kind, scope, receive, send).run()
+
+
+@dataclass
+class _Pages:
+    service: Service
+
+    async def health(self, _: HttpRequest) -> Response:
+        self.service.require_ready()
+        return JSONResponse({"status": "ready"})
+
+    async def models(self, _: HttpRequest) -> Response:
+        return JSONResponse({"object": "list", "data": [self._model()]})
+
+    async def model(self, request: HttpRequest) -> Response:
+        self.service.require_model(request.path_params["name"])
+        self.service.require_ready()  # KServe's server has a readiness check at this path
+        return JSONResponse(self._model())
+
+    async def metrics(self, request: HttpRequest) -> Response:
+        encoder, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encoder(self.service.metrics), headers={"content-type": content_type})
+
+    def _model(self) -> dict[str, object]:
+        service = self.service
+        return {
+            "id": service.settings.model_name,
+            "object": "model",
+            "created": service.created,
+            "owned_by": "ayaserver",
+            "max_model_len": service.model.max_model_len if service.ready else None,
+        }
+
+
+async def _explain(request: HttpRequest, error: Exception) -> Response:
+    if isinstance(error, RequestError):
+        return error_response(error)
+    assert isinstance(error, HTTPException)
+    if error.status_code not in (404, 405):
+        code = "body_too_large" if error.status_code == 413 else None
+        return error_response(RequestError(error.detail, status=error.status_code, code=code))
+    message = (
+        f"{error.detail}: {request.method} {request.scope['path'][:200]}. To generate text, POST "
+        "to /openai/v1/completions or /openai/v1/chat/completions."
+    )
+    response = error_response(RequestError(message, status=error.status_code, code="unknown_route"))
+    response.headers.update(error.headers or {})
+    return response

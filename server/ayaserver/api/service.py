@@ -1,0 +1,190 @@
+"""Takes a request from its body to its reply, and knows nothing of sockets."""
+
+import asyncio
+import json
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from ayaserver import logs
+from ayaserver.api.body import parse_body
+from ayaserver.api.choices import Choice, Delta, interleave
+from ayaserver.api.fields import read_request
+from ayaserver.api.jobs import Job, ServedModel, make_job
+from ayaserver.api.record import Record
+from ayaserver.api.replies import Reply, encode
+from ayaserver.api.requests import PredictRequest, Request
+from ayaserver.contract import Backend, Capacity
+from ayaserver.errors import RequestError
+from ayaserver.metrics import Metrics
+from ayaserver.settings import Settings
+from ayaserver.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from ayaserver.placement.checkpoint import Checkpoint
+
+T = TypeVar("T")
+
+_SMALL_BODY = 8 * 2**10  # handled in less time than a turn in a thread can take
+_LARGE_BODY = 256 * 2**10
+
+
+class Service:
+    """Made at once, ready after `attach`, and not ready again after `drain`."""
+
+    _backend: Backend
+    model: ServedModel
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.metrics = Metrics(settings.model_name)
+        self.created = int(time.time())
+        self._attached = self._draining = False
+        self._open_sequences = 0
+        # Large bodies and schemas each take turns, so they cannot hold up ordinary requests.
+        self._ordinary_lane = ThreadPoolExecutor(2, "ordinary")
+        self._large_lane = ThreadPoolExecutor(1, "large")
+        self._schema_lane = ThreadPoolExecutor(1, "schema")
+
+    @property
+    def ready(self) -> bool:
+        return self._attached and not self._draining
+
+    def attach(
+        self, backend: Backend, capacity: Capacity, tokenizer: Tokenizer, checkpoint: "Checkpoint"
+    ) -> None:
+        eos = {*checkpoint.eos_token_ids, tokenizer.eos_token_id}
+        self._backend = backend
+        self.model = ServedModel(
+            tokenizer=tokenizer,
+            vocab_size=checkpoint.vocab_size,
+            max_model_len=capacity.max_model_len,
+            eos_token_ids=tuple(t for t in eos if t is not None and t < checkpoint.vocab_size),
+        )
+        self.metrics.watch(backend.stats, capacity)
+        self._attached = True
+
+    def drain(self) -> None:
+        """Refuse new requests, and let open ones finish."""
+        self._draining = True
+
+    def require_ready(self) -> None:
+        if self._draining:
+            raise RequestError("The server is shutting down.", status=503, code="shutting_down")
+        if not self._attached:
+            raise RequestError("The model is still loading.", status=503, code="loading")
+
+    def require_model(self, name: str | None) -> None:
+        served = self.settings.model_name
+        if name is not None and name != served:
+            raise RequestError(
+                f"The model {name[:200]!r} does not exist. This server has: {served!r}.",
+                status=404,
+                param="model",
+                code="model_not_found",
+            )
+
+    async def predict(self, body: bytes | dict[str, Any]) -> dict[str, Any]:
+        """Answer KServe's v1 `predict`, for callers other than the route."""
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        record = Record("predict")
+        try:
+            [reply] = [part async for part in self.answer(PredictRequest, data, record)]
+        except RequestError as error:
+            record.fail(error)
+            raise
+        except Exception:
+            record.status = 500
+            raise
+        finally:
+            self.report(record)
+        return json.loads(reply)
+
+    def report(self, record: Record) -> None:
+        """Count and log a request that has ended."""
+        self.metrics.responses(str(record.status)).inc()
+        if self.settings.log_requests:
+            logs.event("request", **record.fields())
+
+    async def answer(
+        self, kind: type[Request], body: bytes, record: Record
+    ) -> AsyncGenerator[bytes, None]:
+        """Yield the whole reply, or its events if `record.stream` is set by then.
+
+        Nothing is yielded before the backend's first output, so that whatever is wrong with a
+        request can still get its own status. Closing cancels the work.
+        """
+        self.require_ready()
+        with self._admit(1):
+            job = await self._prepare(kind, body, record)
+        with self._admit(len(job.sequences)):
+            vocabulary = self.model.tokenizer.vocabulary
+            choices = [Choice(job, index, vocabulary) for index in range(len(job.sequences))]
+            record.start(job, choices)
+            reply = Reply(record.id, self.settings.model_name, job, choices, vocabulary)
+            runs = [c.run(self._backend, record.id, self.metrics, record.arrived) for c in choices]
+            async with aclosing(runs[0] if len(runs) == 1 else interleave(runs)) as deltas:
+                if job.request.stream:
+                    async for delta in deltas:
+                        if delta.scored and len(delta.scored) > 64:
+                            yield await asyncio.to_thread(reply.chunk, delta)
+                        else:
+                            yield reply.chunk(delta)
+                    last = reply.ending()
+                elif kind is PredictRequest:
+                    text = "".join([delta.text async for delta in deltas])
+                    last = encode({"model_name": self.settings.model_name, "response": text})
+                else:
+                    last = await _collect(deltas, reply)
+        yield last
+
+    @contextmanager
+    def _admit(self, sequences: int) -> Iterator[None]:
+        limit = self.settings.max_num_seqs + self.settings.max_queued_requests
+        # An idle server takes any request, or one larger than the queue could never succeed.
+        if self._open_sequences and self._open_sequences + sequences > limit:
+            raise RequestError(
+                f"The queue is full: {self._open_sequences} answers are under way, and the limit "
+                f"is {limit}. Try again shortly.",
+                status=429,
+                code="queue_full",
+            )
+        self._open_sequences += sequences
+        try:
+            yield
+        finally:
+            self._open_sequences -= sequences
+
+    async def _prepare(self, kind: type[Request], body: bytes, record: Record) -> Job:
+        lane = None
+        if len(body) > _SMALL_BODY:
+            lane = self._large_lane if len(body) > _LARGE_BODY else self._ordinary_lane
+        request, record.ignored = await _run_in(lane, lambda: read_request(kind, parse_body(body)))
+        self.require_model(request.model)
+        if request.response_format and request.response_format.json_schema:
+            lane = lane if lane is self._large_lane else self._schema_lane
+        return await _run_in(lane, lambda: make_job(request, self.model))
+
+
+async def _run_in(lane: ThreadPoolExecutor | None, work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(lane, work) if lane else work()
+
+
+async def _collect(deltas: AsyncGenerator[Delta, None], reply: Reply) -> bytes:
+    unfinished: dict[int, list[Delta]] = defaultdict(list)
+    finished: dict[int, msgspec.Raw] = {}
+    async for delta in deltas:
+        unfinished[delta.index].append(delta)
+        if delta.finish_reason is None:
+            continue
+        parts = unfinished.pop(delta.index)
+        if delta.scored is None:
+            finished[delta.index] = reply.whole_choice(parts)
+        else:
+            finished[delta.index] = await asyncio.to_thread(reply.whole_choice, parts)
+    return reply.whole(finished[index] for index in sorted(finished))

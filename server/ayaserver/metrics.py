@@ -1,0 +1,103 @@
+"""Prometheus metrics, under the names and labels that vLLM's dashboards and autoscalers read."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from ayaserver.contract import Capacity, Stats
+
+_STEP_SECONDS = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_WAIT_SECONDS = (0.005, 0.01, 0.02, 0.04, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
+_TOKENS = tuple(digit * 10**power for power in range(6) for digit in (1, 2, 5))
+
+
+class Metrics:
+    """A collector that stays out of the default registry, from which vLLM removes `vllm:` names.
+
+    Latencies and sizes count one sequence as one request, as vLLM's do.
+    """
+
+    def __init__(self, model_name: str) -> None:
+        prometheus_client.disable_created_metrics()
+        self._registry = CollectorRegistry()
+        self._labels = {"model_name": model_name, "engine": "0"}
+        self._stats: Callable[[], Stats] = Stats
+        self._capacity: Capacity | None = None
+
+        self.prompt_tokens = self._counter("vllm:prompt_tokens", "Prompt tokens.")()
+        self.generation_tokens = self._counter("vllm:generation_tokens", "Generated tokens.")()
+        success = self._counter("vllm:request_success", "Ended requests.", "finished_reason")
+        self.finished = {reason: success(reason) for reason in ("stop", "length", "abort", "error")}
+        self.responses = self._counter("ayaserver_requests", "HTTP requests to generate.", "status")
+
+        self.first_token = self._histogram(
+            "vllm:time_to_first_token_seconds", "From arrival to the first token.", _WAIT_SECONDS
+        )
+        self.between_tokens = self._histogram(
+            "vllm:inter_token_latency_seconds", "From one output to the next.", _STEP_SECONDS
+        )
+        self.per_token = self._histogram(
+            "vllm:request_time_per_output_token_seconds", "Mean time a token.", _STEP_SECONDS
+        )
+        self.decode_time = self._histogram(
+            "vllm:request_decode_time_seconds", "From the first token to the last.", _WAIT_SECONDS
+        )
+        self.latency = self._histogram(
+            "vllm:e2e_request_latency_seconds", "From arrival to the last token.", _WAIT_SECONDS
+        )
+        self.prompt_size = self._histogram(
+            "vllm:request_prompt_tokens", "Prompt tokens of a request.", _TOKENS
+        )
+        self.generation_size = self._histogram(
+            "vllm:request_generation_tokens", "Generated tokens of a request.", _TOKENS
+        )
+
+    def watch(self, stats: Callable[[], Stats], capacity: Capacity) -> None:
+        """Read the engine's state at each scrape from now on."""
+        self._stats, self._capacity = stats, capacity
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._registry.collect()
+        yield from self._engine_state()
+        for family in prometheus_client.REGISTRY.collect():
+            if not family.name.startswith("vllm:"):
+                yield family
+
+    def _engine_state(self) -> Iterator[Metric]:
+        stats, names, values = self._stats(), list(self._labels), list(self._labels.values())
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        for kind, name, meaning, value in (
+            (gauge, "num_requests_running", "Requests in the batch.", stats.running),
+            (gauge, "num_requests_waiting", "Requests in the queue.", stats.waiting),
+            (gauge, "kv_cache_usage_perc", "KV cache in use, from 0 to 1.", stats.kv_cache_usage),
+            (counter, "num_preemptions", "Requests put back in the queue.", stats.preemptions),
+            (counter, "prefix_cache_queries", "Tokens sought in the cache.", stats.prefix_queries),
+            (counter, "prefix_cache_hits", "Tokens found in the cache.", stats.prefix_hits),
+        ):
+            family = kind(f"vllm:{name}", meaning, labels=names)
+            family.add_metric(values, value)
+            yield family
+
+        memory = gauge("ayaserver_gpu_memory_bytes", "Memory in use.", labels=[*names, "device"])
+        for device, used in stats.gpu_memory_bytes.items():
+            memory.add_metric([*values, device], used)
+        yield memory
+
+        if self._capacity:
+            sizes = {
+                "block_size": str(self._capacity.kv_block_tokens),
+                "num_gpu_blocks": str(self._capacity.kv_blocks),
+            }
+            info = gauge("vllm:cache_config_info", "The KV cache's size.", labels=[*names, *sizes])
+            info.add_metric([*values, *sizes.values()], 1)
+            yield info
+
+    def _counter(self, name: str, meaning: str, *extra_labels: str) -> Callable[..., Counter]:
+        counter = Counter(name, meaning, [*self._labels, *extra_labels], registry=self._registry)
+        return lambda *extra: counter.labels(*self._labels.values(), *extra)
+
+    def _histogram(self, name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
+        histogram = Histogram(name, meaning, self._labels, registry=self._registry, buckets=buckets)
+        return histogram.labels(**self._labels)

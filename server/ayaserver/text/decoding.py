@@ -1,0 +1,95 @@
+"""Token ids to text, one token at a time."""
+
+import re
+from codecs import utf_8_decode
+from collections.abc import Iterable
+
+import tokenizers
+
+_BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level BPE writes visible Latin-1 bytes as they are, and moves the rest past U+00FF."""
+    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+    moved = [byte for byte in range(256) if byte not in visible]
+    return {chr(byte): byte for byte in visible} | {chr(256 + i): b for i, b in enumerate(moved)}
+
+
+_ALPHABET = _byte_level_alphabet()
+
+
+class Vocabulary:
+    """The bytes that each token stands for, worked out on first use."""
+
+    def __init__(self, tokenizer: tokenizers.Tokenizer) -> None:
+        added = tokenizer.get_added_tokens_decoder()
+        self.special = frozenset(token for token, entry in added.items() if entry.special)
+        self._decode = tokenizer.decoder.decode if tokenizer.decoder else " ".join
+        self._name = tokenizer.id_to_token
+        self._byte_level = self._decode(["a", "Ġb"]) == "a b"
+        self._pieces = {token: entry.content.encode() for token, entry in added.items()}
+        self._labels: dict[int, str] = {}
+
+    def piece(self, token: int) -> bytes:
+        """Empty for an id that the model has and its tokenizer lacks."""
+        piece = self._pieces.get(token)
+        if piece is None:
+            piece = self._pieces[token] = self._spell(self._name(token))
+        return piece
+
+    def label(self, token: int) -> str:
+        """A token's name in log-probabilities. Parts of characters get names that differ."""
+        label = self._labels.get(token)
+        if label is None:
+            piece = self.piece(token)
+            try:
+                label = piece.decode() or f"token_id:{token}"
+            except UnicodeDecodeError:
+                label = "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
+            self._labels[token] = label
+        return label
+
+    def _spell(self, name: str | None) -> bytes:
+        if name is None:
+            return b""
+        if self._byte_level and all(letter in _ALPHABET for letter in name):
+            return bytes(_ALPHABET[letter] for letter in name)
+        if match := _BYTE_FALLBACK.fullmatch(name):
+            return bytes.fromhex(match[1])
+        # Decoders strip the first token's leading space, so another token goes first.
+        return self._decode(["a", name])[1:].encode()
+
+
+class Decoder:
+    """Holds back the bytes of an unfinished character.
+
+    tokenizers' `DecodeStream` cannot give up what it holds when a sequence ends, and decodes a run
+    of invalid bytes again at every step.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, skip_special: bool) -> None:
+        self._piece = vocabulary.piece
+        self._skipped = vocabulary.special if skip_special else frozenset()
+        self._held = b""
+
+    def add(self, token: int) -> str:
+        if token in self._skipped:
+            return ""
+        data = self._held + self._piece(token)
+        text, used = utf_8_decode(data, "replace", False)
+        self._held = data[used:]
+        return text
+
+    def flush(self) -> str:
+        held, self._held = self._held, b""
+        return held.decode(errors="replace")
+
+    def decode(self, tokens: Iterable[int]) -> tuple[str, list[int]]:
+        """Return the tokens' whole text, and where in it each token starts."""
+        parts, offsets, length = [], [], 0
+        for token in tokens:
+            offsets.append(length)
+            parts.append(self.add(token))
+            length += len(parts[-1])
+        return "".join(parts) + self.flush(), offsets

@@ -1,0 +1,77 @@
+"""The model's tokenizer, as the API needs it."""
+
+from typing import TYPE_CHECKING, Any
+
+from ayaserver.errors import RequestError, StartupError
+from ayaserver.settings import Settings
+from ayaserver.text.chat import ChatTemplate
+from ayaserver.text.decoding import Vocabulary
+
+if TYPE_CHECKING:
+    from ayaserver.placement.checkpoint import Checkpoint
+
+
+class Tokenizer:
+    """Wraps a transformers tokenizer. Any thread may use it."""
+
+    def __init__(self, pretrained: Any) -> None:
+        self._tokenizer = pretrained.backend_tokenizer
+        # tokenizer.json may hold settings from training that would cut or pad prompts silently.
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._bos: str | None = pretrained.bos_token
+        self._chat = ChatTemplate(pretrained) if pretrained.chat_template else None
+        self.eos_token_id: int | None = pretrained.eos_token_id
+        self.vocabulary = Vocabulary(self._tokenizer)
+
+    @property
+    def chat(self) -> ChatTemplate:
+        if self._chat is None:
+            raise RequestError(
+                "This model has no chat template. Send a prompt to the completions route instead.",
+                param="messages",
+                code="no_chat_template",
+            )
+        return self._chat
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """Add what the tokenizer adds, such as BOS, unless the text starts with BOS already."""
+        if self._bos and text.lstrip().startswith(self._bos):
+            add_special_tokens = False
+        # Unlike `encode`, this lets other threads run.
+        [encoding] = self._tokenizer.encode_batch_fast(
+            [text], add_special_tokens=add_special_tokens
+        )
+        return encoding.ids
+
+
+def load_tokenizer(checkpoint: "Checkpoint", settings: Settings) -> Tokenizer:
+    """Blocks for seconds: it imports transformers."""
+    from transformers import AutoTokenizer
+
+    folder = checkpoint.tokenizer_folder
+    try:
+        pretrained = AutoTokenizer.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=settings.trust_remote_code
+        )
+        tokenizer = Tokenizer(pretrained)
+        if pretrained.chat_template:
+            _compile_template(pretrained)
+    except Exception as error:  # tokenizers raises a bare Exception for a damaged file
+        raise StartupError(
+            f"The tokenizer in {folder} cannot be loaded: {error}. Copy tokenizer.json, "
+            "tokenizer_config.json and any chat_template.jinja from the model's source again."
+        ) from error
+    return tokenizer
+
+
+def _compile_template(pretrained: Any) -> None:
+    """Find a syntax error now, and spare the first chat the time that compiling takes."""
+    from jinja2 import TemplateSyntaxError
+
+    try:
+        pretrained.apply_chat_template([{"role": "user", "content": "."}], tokenize=False)
+    except TemplateSyntaxError as error:
+        raise ValueError(f"line {error.lineno} of its chat template: {error.message}") from error
+    except Exception:  # a template may refuse this chat and accept others
+        return
