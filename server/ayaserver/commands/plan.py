@@ -67,23 +67,22 @@ def _show(plan: Plan, model: str) -> None:
 
 
 def _device(device: DeviceBudget, ascii_only: bool) -> Text:
-    working = device.activations_bytes + device.graphs_bytes + device.runtime_bytes
+    working = {
+        "activations": device.activations_bytes,
+        "graphs": device.graphs_bytes,
+        "runtime": device.runtime_bytes,
+    }
     parts = [
-        (_WEIGHTS, device.weights_bytes, f"weights {readable(device.weights_bytes)}"),
-        (_CACHE, device.kv_cache_bytes, f"KV cache {readable(device.kv_cache_bytes)}"),
-        (
-            _WORKING,
-            working,
-            f"activations {readable(device.activations_bytes)}, "
-            f"graphs {readable(device.graphs_bytes)}, runtime {readable(device.runtime_bytes)}",
-        ),
+        (_WEIGHTS, {"weights": device.weights_bytes}),
+        (_CACHE, {"KV cache": device.kv_cache_bytes}),
+        (_WORKING, working),
     ]
     scale = BAR_WIDTH / max(device.total_bytes, device.planned_bytes)
     bar, legend, drawn = Text(), Text(), 0
-    for (marks, colour), size, label in parts:
-        drawn += size
+    for (marks, colour), sizes in parts:
+        drawn += sum(sizes.values())
         bar.append(marks[ascii_only] * (round(drawn * scale) - len(bar)), colour)
-        if size:
+        if label := ", ".join(f"{name} {readable(size)}" for name, size in sizes.items() if size):
             legend.append(Text.assemble("\n  ", (marks[ascii_only], colour), f" {label}"))
     bar.append(_FREE[0][ascii_only] * (BAR_WIDTH - len(bar)), _FREE[1])
     limit = round(device.budget_bytes * scale)

@@ -1,5 +1,6 @@
 """Everything that can be known about a checkpoint, and checked, before a weight is read."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from ayaserver.placement.config import Config, UnsupportedError, count, invalid,
 from ayaserver.placement.families import DEFAULTS, read_architecture
 from ayaserver.placement.files import check_plain_json, read_json, unreadable
 from ayaserver.placement.formats import require_own_format, saved_format
-from ayaserver.placement.shards import FLOATS, check_tensors, find_shards, read_headers
+from ayaserver.placement.shards import FLOATS, check_index, check_tensors, find_shards, read_headers
 from ayaserver.settings import Settings
 
 USE_VLLM = "Use --backend vllm."
@@ -138,11 +139,18 @@ def _foreign_facts(config: Config) -> Config:
     """Another family's text settings. Only transformers knows what its absent keys mean."""
     facts = config | section(config, "text_config")
     stated = "vocab_size" in facts and any(key in facts for key in _LENGTH_KEYS)
-    if stated or not _is_built_in(config["model_type"]):
-        return facts
-    from transformers import CONFIG_MAPPING
+    family = config["model_type"]
+    if not stated and _is_built_in(family):
+        from transformers import CONFIG_MAPPING
 
-    return CONFIG_MAPPING[config["model_type"]]().get_text_config().to_dict() | facts
+        with suppress(ValueError):  # a family that is made of other models has no defaults
+            facts = CONFIG_MAPPING[family]().get_text_config().to_dict() | facts
+    if "vocab_size" not in facts:
+        raise StartupError(
+            f"The model family {family!r} is not a known text generator: config.json has no "
+            f"vocab_size. The torch backend serves {', '.join(DEFAULTS)}, and vLLM many more."
+        )
+    return facts
 
 
 def _eos_token_ids(config: Config, file: str, vocab_size: int) -> tuple[int, ...]:
@@ -192,6 +200,8 @@ def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
     tensors = read_headers(shards)
     if checkpoint.architecture and not checkpoint.unsupported:
         check_tensors(checkpoint.folder, tensors, checkpoint.architecture, checkpoint.quantization)
+    else:
+        check_index(checkpoint.folder, tensors)
     embeddings = (tensor for name, (_, tensor) in tensors.items() if "embed" in name)
     return replace(
         checkpoint,

@@ -50,10 +50,10 @@ def _card(name: str, target: str, gib: int, terabytes_a_second: float) -> Gpu:
 CARDS = {
     "mi100": (_card("MI100", "gfx908", 32, 1.2),),
     "mi210": (_card("MI210", "gfx90a", 64, 1.6),),
-    "mi250x": (_card("MI250X (one of two dies)", "gfx90a", 64, 1.6),) * 2,
+    "mi250x": (_card("MI250X die", "gfx90a", 64, 1.6),) * 2,
     "mi300x": (_card("MI300X", "gfx942", 192, 5.3),),
-    "mi300x-dpx": (_card("MI300X (DPX partition)", "gfx942", 96, 5.3 / 2),),
-    "mi300x-cpx": (_card("MI300X (CPX partition)", "gfx942", 24, 5.3 / 8),),
+    "mi300x-dpx": (_card("MI300X DPX partition", "gfx942", 96, 5.3 / 2),),
+    "mi300x-cpx": (_card("MI300X CPX partition", "gfx942", 24, 5.3 / 8),),
 }
 
 

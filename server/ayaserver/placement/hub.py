@@ -123,7 +123,8 @@ def _explained(model_id: str, revision: str | None) -> Iterator[None]:
             f"{model_id} has no config.json on the Hub. Use a model in transformers' format."
         ) from None
     except (OSError, httpx.HTTPError, RuntimeError, ValueError) as error:
+        reason = " ".join(str(error.__cause__ or error).split()).rstrip(".")
         raise StartupError(
-            f"Cannot download {model_id}: {error.__cause__ or error}. Check the network, HF_TOKEN, "
+            f"Cannot download {model_id}: {reason}. Check the network, HF_TOKEN, "
             "and that HF_HOME is writable and has room; or use --model_dir."
         ) from None

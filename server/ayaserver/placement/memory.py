@@ -1,4 +1,4 @@
-"""How many bytes each part of the engine takes. Weights and KV are exact, the rest measured."""
+"""How many bytes each part of the engine takes. Weights and KV are exact, the rest estimated."""
 
 import math
 from dataclasses import dataclass
@@ -23,7 +23,9 @@ FOREIGN_WEIGHT_BYTES = {"fp8": 1.0, "awq": 0.5 + 2.5 / 128, "gptq": 0.5 + 2.5 / 
 
 
 def readable(size: float) -> str:
-    return f"{size / GIB:.2f} GiB" if size >= GIB else f"{size / MIB:.1f} MiB"
+    if size >= GIB:
+        return f"{size / GIB:.2f} GiB"
+    return f"{size / MIB:.0f} MiB" if size >= 10 * MIB else f"{math.ceil(size / 1024)} KiB"
 
 
 def whole_blocks(tokens: int) -> int:

@@ -74,9 +74,11 @@ def draft_plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -
     for number in range(1, len(cards) + 1):
         chosen = sorted(roomiest[:number], key=cards.index)
         plan = _outline(settings, checkpoint, hardware, chosen, backend)
-        plan = _fill(plan, partial(layout.balanced, chosen), settings, checkpoint)
-        wanted = min(AUTO_CONTEXTS, settings.max_num_seqs) * plan.max_model_len
-        if plan.fits and plan.kv_cache_tokens >= (settings.kv_cache_tokens or wanted):
+        contexts = min(AUTO_CONTEXTS, settings.max_num_seqs)
+        enough = settings.kv_cache_tokens or contexts * plan.max_model_len
+        aim = enough if number < len(cards) else 0  # shorter steps cost less than another card
+        plan = _fill(plan, partial(layout.balanced, chosen), settings, checkpoint, aim)
+        if plan.kv_cache_tokens >= enough:
             return plan
         plans.append(plan)
     # This is all of the cards, unless one is so full that it would hold the others back.
@@ -164,8 +166,10 @@ def _context_length(settings: Settings, max_positions: int) -> tuple[int, str | 
     return cache, f"The context is cut from {length} to {cache} tokens to fit --kv_cache_tokens."
 
 
-def _fill(plan: Plan, arrange: _Arrange, settings: Settings, checkpoint: Checkpoint) -> Plan:
-    """Add the memory, with the longest step that leaves the KV cache enough."""
+def _fill(
+    plan: Plan, arrange: _Arrange, settings: Settings, checkpoint: Checkpoint, aim: int = 0
+) -> Plan:
+    """Add the memory, with the longest step that leaves a fair KV cache, and `aim` tokens."""
     assert checkpoint.architecture
     itemsize = ITEMSIZE[plan.dtype]
     kv_itemsize = 1 if settings.kv_cache_dtype.startswith("fp8") else itemsize
@@ -182,7 +186,7 @@ def _fill(plan: Plan, arrange: _Arrange, settings: Settings, checkpoint: Checkpo
         fits = all(device.spare_bytes >= 0 for device in devices)
         cache = sum(device.kv_cache_bytes for device in devices)
         working = len(devices) * (sizes.activations(step) - sizes.activations(0))
-        if fits and (tokens == most or cache >= MIN_KV_TO_ACTIVATIONS * working):
+        if fits and tokens >= aim and (tokens == most or cache >= MIN_KV_TO_ACTIVATIONS * working):
             break
     notes = plan.notes
     if fits and step != steps[0]:

@@ -1,10 +1,11 @@
 """Finding the safetensors shards, and checking their headers before any weight is read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import msgspec
+from safetensors import SafetensorError, safe_open
 
 from ayaserver.errors import StartupError
 from ayaserver.placement.architecture import Architecture
@@ -104,7 +105,22 @@ def _read_header(shard: Path) -> dict[str, Tensor]:
     if size != expected:
         how = "truncated" if size < expected else "too long"
         raise damaged(f"{how}: it has {size:,} bytes, and its header says {expected:,}")
+    try:
+        safe_open(shard, "numpy")  # checks each tensor's extent against its shape
+    except SafetensorError as error:
+        raise damaged(f"not a safetensors file: its header is broken ({error})") from None
     return tensors
+
+
+def check_index(folder: Path, tensors: Container[str]) -> None:
+    """Require the tensors that the index lists, which is all that is known of other families."""
+    if (folder / INDEX).exists() and not (folder / SINGLE).exists():
+        listed = read_json(folder / INDEX)["weight_map"]
+        if missing := [name for name in listed if name not in tensors]:
+            raise StartupError(
+                f"The weights in {folder} lack tensors {_some(missing)}, which {INDEX} lists. "
+                "Download the model again."
+            )
 
 
 def check_tensors(
@@ -136,7 +152,7 @@ def check_tensors(
 _Expected = dict[str, tuple[tuple[int, ...], tuple[str, ...]]]  # shape and types; empty is any
 
 
-def _expected(model: Architecture, quantization: str, present: Iterable[str]) -> _Expected:
+def _expected(model: Architecture, quantization: str, present: Container[str]) -> _Expected:
     floats = tuple(FLOATS)
     table, norm = ((model.vocab_size, model.hidden_size), floats), ((model.hidden_size,), floats)
     expected: _Expected = {"model.embed_tokens.weight": table, "model.norm.weight": norm}

@@ -1,0 +1,58 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from tests.placement.helpers import AYA_8B, AYA_32B
+
+
+def plan(folder, *flags, **env):
+    command = [sys.executable, "-m", "ayaserver", "plan", "--model_dir", folder, *flags]
+    env = os.environ | {"PYTHONIOENCODING": "utf-8"} | env
+    return subprocess.run(command, capture_output=True, encoding="utf-8", env=env)
+
+
+def test_a_fit_shows_a_bar_for_each_card_and_an_estimate():
+    result = plan(AYA_32B, "--gpu", "2xMI210")
+    assert result.returncode == 0
+    assert len(re.findall(r"\[█+▓+▒+·*\|·+\]", result.stdout)) == 2
+    assert "Estimate: memory bandwidth allows one request up to 25 tokens/s" in result.stdout
+
+
+def test_a_misfit_fails_and_the_flags_that_it_prints_work():
+    result = plan(AYA_32B, "--gpu", "mi210")
+    assert result.returncode == 1
+    assert "does not fit" in result.stdout
+    suggestions = re.findall(r"^  (--.*?)  \(", result.stdout, re.MULTILINE)
+    assert "--quantization int8" in suggestions
+    for flags in suggestions:
+        assert plan(AYA_32B, "--gpu", "mi210", *flags.split()).returncode == 0
+
+
+def test_json_is_printed_fit_or_not():
+    for folder, fits, size in ((AYA_8B, True, 16_056_066_048), (AYA_32B, False, 64_592_953_344)):
+        result = plan(folder, "--gpu", "mi210", "--json")
+        printed = json.loads(result.stdout)
+        assert (printed["fits"], printed["weights_bytes"]) == (fits, size)
+        assert (result.returncode == 0) == (printed["kv_cache_tokens"] > 0) == fits
+        assert printed["device_map"]["model.layers.31"] == "cuda:0"
+
+
+def test_this_machine_is_the_default(tiny):
+    assert json.loads(plan(tiny(), "--json").stdout)["fits"]
+
+
+def test_a_folders_name_stays_text_and_an_ascii_terminal_gets_bars(tmp_path):
+    folder = shutil.copytree(AYA_8B, tmp_path / "[bold]é:smile:")
+    result = plan(folder, "--gpu", "mi210", PYTHONIOENCODING="ascii")
+    assert r"[bold]\xe9:smile:" in result.stdout
+    assert re.search(r"\[#+=+\++\.*\|\.+\]", result.stdout)
+
+
+def test_a_mistake_is_one_message():
+    result = plan(AYA_8B, "--gpu", "mi211", "--json")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "mi210" in result.stderr
+    assert "Traceback" not in result.stderr
