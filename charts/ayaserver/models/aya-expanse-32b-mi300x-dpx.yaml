@@ -1,0 +1,8 @@
+# Aya-expanse 32B at 16 bits on one 96 GB partition of an MI300X (DPX mode).
+# If your device plugin gives partitions a resource name of their own, set gpu.resource.
+model:
+  name: aya-expanse-32b
+  storageUri: hf://CohereLabs/aya-expanse-32b
+  sizeGiB: 61
+gpu:
+  count: 1

@@ -1,0 +1,7 @@
+# Aya-expanse 8B at 16 bits on one MI210.
+model:
+  name: aya-expanse-8b
+  storageUri: hf://CohereLabs/aya-expanse-8b
+  sizeGiB: 15
+gpu:
+  count: 1

@@ -1,0 +1,102 @@
+{{- define "ayaserver.args" -}}
+{{- $flags := dict "model_name" (include "ayaserver.modelName" .) "grace_period" (include "ayaserver.shutdownSeconds" .) }}
+{{- if eq .Values.model.downloader "server" }}
+  {{- $source := trimPrefix "hf://" .Values.model.storageUri | splitn ":" 2 }}
+  {{- $flags = merge $flags (dict "model_id" $source._0 "model_revision" $source._1) }}
+{{- end }}
+{{- with .Values.server }}
+  {{- $flags = merge $flags (dict "backend" .backend "dtype" .dtype "quantization" .quantization "device_map" .deviceMap "tensor_parallel_size" .tensorParallelSize "max_model_len" .maxModelLen "log_format" .logFormat) }}
+{{- end }}
+{{- range $flag, $value := $flags }}
+{{- if $value }}
+- {{ printf "--%s=%s" $flag (include "ayaserver.text" $value) | toJson }}
+{{- end }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ include "ayaserver.text" . | toJson }}
+{{- end }}
+{{- end }}
+
+{{- define "ayaserver.env" -}}
+{{- $own := dict "HOME" "/tmp" }}
+{{- if eq .Values.model.downloader "kserve" }}
+  {{- $_ := set $own "STORAGE_URI" .Values.model.storageUri }}
+{{- end }}
+{{- if .Values.kernelCache.claimName }}
+  {{- $own = merge $own (dict "TRITON_CACHE_DIR" "/cache/triton" "TORCHINDUCTOR_CACHE_DIR" "/cache/inductor" "VLLM_CACHE_ROOT" "/cache/vllm") }}
+{{- end }}
+{{- range .Values.env }}
+  {{- $own = omit $own .name }}
+{{- end }}
+{{- range $name, $value := $own }}
+- name: {{ $name }}
+  value: {{ toJson $value }}
+{{- end }}
+{{- if and .Values.model.secretName (eq .Values.model.downloader "server") }}
+- name: HF_TOKEN
+  valueFrom:
+    secretKeyRef:
+      name: {{ quote .Values.model.secretName }}
+      key: HF_TOKEN
+{{- end }}
+{{- if .Values.server.apiKeySecret.name }}
+- {{ include "ayaserver.apiKeyVariable" . | indent 2 | trim }}
+{{- end }}
+{{- range .Values.env }}
+- name: {{ toJson .name }}
+  {{- if .valueFrom }}
+  valueFrom: {{- toYaml .valueFrom | nindent 4 }}
+  {{- else if hasKey . "value" }}
+  value: {{ include "ayaserver.text" .value | toJson }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* `volumes` and `mounts`. An operator's mount at one of the chart's paths replaces the chart's. */}}
+{{- define "ayaserver.storage" -}}
+{{- $shm := dict "medium" "Memory" "sizeLimit" (printf "%sGi" (include "ayaserver.shmGiB" .)) }}
+{{- $own := dict "/tmp" (dict "name" "ayaserver-tmp" "emptyDir" dict) "/dev/shm" (dict "name" "ayaserver-shm" "emptyDir" $shm) }}
+{{- with .Values.kernelCache.claimName }}
+  {{- $_ := set $own "/cache" (dict "name" "ayaserver-cache" "persistentVolumeClaim" (dict "claimName" .)) }}
+{{- end }}
+{{- $volumes := .Values.volumes | default list }}
+{{- $mounts := .Values.volumeMounts | default list }}
+{{- range $mounts }}
+  {{- $own = omit $own (clean .mountPath) }}
+{{- end }}
+{{- range $path, $volume := $own }}
+  {{- $volumes = append $volumes $volume }}
+  {{- $mounts = append $mounts (dict "name" $volume.name "mountPath" $path) }}
+{{- end }}
+{{- dict "volumes" $volumes "mounts" $mounts | toYaml }}
+{{- end }}
+
+{{- define "ayaserver.podSecurityContext" -}}
+{{- $context := deepCopy (.Values.podSecurityContext | default dict) }}
+{{- if and .Values.gpu.count .Values.gpu.groups }}
+  {{- $_ := set $context "supplementalGroups" (concat ($context.supplementalGroups | default list) .Values.gpu.groups | uniq) }}
+{{- end }}
+{{- if and .Values.kernelCache.claimName (not (hasKey $context "fsGroup")) }}
+  {{- /* A new claim belongs to root. Any group id makes it writable. */}}
+  {{- $_ := set $context "fsGroup" 1000 }}
+{{- end }}
+{{- toJson $context }}
+{{- end }}
+
+{{- define "ayaserver.probes" -}}
+startupProbe:
+  httpGet: {path: /v2/health/ready, port: 8080}
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: {{ divf .Values.timeouts.startupSeconds 5 | ceil | int64 }}
+readinessProbe:
+  httpGet: {path: /v2/health/ready, port: 8080}
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: 2
+livenessProbe:
+  httpGet: {path: /v2/health/live, port: 8080}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}

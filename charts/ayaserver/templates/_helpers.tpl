@@ -1,0 +1,97 @@
+{{- define "ayaserver.name" -}}
+{{ .Values.fullnameOverride | default .Release.Name }}
+{{- end }}
+
+{{- define "ayaserver.modelName" -}}
+{{ .Values.model.name | default (include "ayaserver.name" .) }}
+{{- end }}
+
+{{- define "ayaserver.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "ayaserver.maxReplicas" -}}
+{{ .Values.scaling.maxReplicas | default (max 1 .Values.scaling.minReplicas) | int64 }}
+{{- end }}
+
+{{- define "ayaserver.shutdownSeconds" -}}
+{{- $seconds := .Values.timeouts.shutdownSeconds }}
+{{- kindIs "invalid" $seconds | ternary .Values.timeouts.requestSeconds $seconds | int64 }}
+{{- end }}
+
+{{/* The next three give "true" or nothing. */}}
+{{- define "ayaserver.knative" -}}
+{{ if eq .Values.mode "Knative" }}true{{ end }}
+{{- end }}
+
+{{- define "ayaserver.autoscales" -}}
+{{ if gt (include "ayaserver.maxReplicas" . | int) (int .Values.scaling.minReplicas) }}true{{ end }}
+{{- end }}
+
+{{- define "ayaserver.vllm" -}}
+{{- with .Values.server }}
+{{- if or (eq .backend "vllm") (gt (int .tensorParallelSize) 1) (has .quantization (list "fp8" "awq" "gptq")) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* A scalar as text. `quote` alone would turn 32000000 into 3.2e+07. */}}
+{{- define "ayaserver.text" -}}
+{{ kindIs "string" . | ternary . (toJson .) }}
+{{- end }}
+
+{{/* A map whose values Kubernetes needs as text. Nulls remove a key. */}}
+{{- define "ayaserver.textMap" -}}
+{{- $texts := dict }}
+{{- range $key, $value := . }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $_ := set $texts $key (include "ayaserver.text" $value) }}
+{{- end }}
+{{- end }}
+{{- toYaml $texts }}
+{{- end }}
+
+{{/*
+Takes the root context, then maps of further labels. There is no chart version here: KServe copies
+labels to the pods, so each new chart would reload the model.
+*/}}
+{{- define "ayaserver.labels" -}}
+{{- $root := first . }}
+{{- $labels := dict "app.kubernetes.io/name" "ayaserver" "app.kubernetes.io/instance" $root.Release.Name "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- range prepend (rest .) $root.Values.labels }}
+{{- $labels = mergeOverwrite $labels (include "ayaserver.textMap" . | fromYaml) }}
+{{- end }}
+{{- toYaml $labels }}
+{{- end }}
+
+{{/* PromQL label matchers for this release's pods. */}}
+{{- define "ayaserver.series" -}}
+namespace="{{ .Release.Namespace }}", pod=~"{{ include "ayaserver.name" . }}-predictor-.+"
+{{- end }}
+
+{{/* What the server's pods and the test's pod have in common. */}}
+{{- define "ayaserver.podSettings" -}}
+enableServiceLinks: false
+{{- with .Values.serviceAccountName }}
+serviceAccountName: {{ quote . }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector: {{- include "ayaserver.textMap" . | nindent 2 }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations:
+{{- range . }}
+  - {{ hasKey . "value" | ternary (dict "value" (include "ayaserver.text" .value)) dict | mergeOverwrite (deepCopy .) | toJson }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "ayaserver.apiKeyVariable" -}}
+name: AYASERVER_API_KEY
+valueFrom:
+  secretKeyRef:
+    name: {{ quote .Values.server.apiKeySecret.name }}
+    key: {{ quote .Values.server.apiKeySecret.key }}
+{{- end }}

@@ -1,0 +1,176 @@
+{{/*
+What values.schema.json cannot say clearly: the rules of KServe's and Knative's webhooks, and values
+that contradict each other. Each check prints one line per problem, and all are reported together.
+*/}}
+{{- define "ayaserver.validate" -}}
+{{- $problems := list }}
+{{- range $check := list "names" "model" "devices" "mode" "overrides" "volumes" }}
+  {{- range include (print "ayaserver.check." $check) $ | splitList "\n" }}
+    {{- with trim . }}{{ $problems = append $problems . }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- with $problems }}{{ fail (print "\n- " (join "\n- " .)) }}{{ end }}
+{{- end }}
+
+{{- define "ayaserver.check.names" }}
+{{ $name := include "ayaserver.name" . }}
+{{ if not (regexMatch "^[a-z]([-a-z0-9]*[a-z0-9])?$" $name) }}
+  KServe refuses the name {{ quote $name }}: use lower-case letters, digits and inner hyphens, and start with a letter. Rename the release, or set fullnameOverride.
+{{ else if gt (len $name) 48 }}
+  The name {{ quote $name }} has {{ len $name }} characters, and KServe's labels allow 48. Rename the release, or set fullnameOverride.
+{{ end }}
+{{ end }}
+
+{{- define "ayaserver.check.model" }}
+{{ with .Values.model }}
+{{ if not .storageUri }}
+  model.storageUri is empty. Pass a preset, as in -f charts/ayaserver/models/smollm2-135m-cpu.yaml, or set it and model.sizeGiB.
+{{ else if hasPrefix "hf://" .storageUri }}
+  {{ if not (regexMatch "^hf://[\\w.-]+/[\\w.-]+(:[\\w./-]+)?$" .storageUri) }}
+    model.storageUri {{ quote .storageUri }} must look like hf://OWNER/NAME or hf://OWNER/NAME:REVISION.
+  {{ end }}
+{{ else if not (regexMatch "^(s3|pvc|gs|oci|hdfs|webhdfs|https?)://[^/\\s]+(/.*\\S|/)?$" .storageUri) }}
+  model.storageUri {{ quote .storageUri }} must look like s3://BUCKET/FOLDER, pvc://CLAIM/FOLDER or hf://OWNER/NAME. KServe also reads gs, oci, hdfs, webhdfs, http and https.
+{{ else if hasPrefix "https://huggingface.co/" .storageUri }}
+  model.storageUri {{ quote .storageUri }} is a web page. Write {{ replace "https://huggingface.co/" "hf://" .storageUri }}.
+{{ else if eq .downloader "server" }}
+  model.downloader=server needs an hf:// URI. Set it to kserve.
+{{ else if and .secretName (regexMatch "^(pvc|oci)://" .storageUri) }}
+  model.secretName is not used with a pvc:// or oci:// URI. Remove it.
+{{ end }}
+{{ if and .storageUri (not .sizeGiB) }}
+  model.sizeGiB is not set. Give the size of the model's files, from which storage and memory follow.
+{{ end }}
+{{ end }}
+{{ end }}
+
+{{- define "ayaserver.check.devices" }}
+{{ $gpus := int .Values.gpu.count }}
+{{ $vllm := include "ayaserver.vllm" . }}
+{{ with .Values.server }}
+{{ $parallel := int .tensorParallelSize }}
+{{ $mapped := kindIs "map" .deviceMap }}
+{{ if and $vllm (eq .backend "torch") }}
+  server.backend=torch has no tensor parallelism, fp8, awq or gptq. Set server.backend=vllm.
+{{ else if and $vllm $mapped }}
+  vLLM takes no device map. Set server.deviceMap=auto, and split the model with server.tensorParallelSize.
+{{ else if and $vllm (eq .quantization "int8") }}
+  vLLM cannot quantize to int8 while loading. Use the torch backend on one card, or server.quantization=nf4.
+{{ end }}
+{{ if and (gt $parallel 1) (or (eq $gpus 0) (mod $gpus $parallel)) }}
+  server.tensorParallelSize={{ $parallel }} needs that many cards, or a multiple, but gpu.count is {{ $gpus }}.
+{{ else if and $vllm (gt $gpus $parallel) (not (regexMatch "(?i)(pipeline|data)[-_]parallel[-_]size" (toJson (list $.Values.extraArgs $.Values.env)))) }}
+  vLLM would use {{ $parallel }} of the {{ $gpus }} cards in gpu.count. Set server.tensorParallelSize={{ $gpus }}.
+{{ end }}
+{{ if $mapped }}
+  {{ $highest := -1 }}
+  {{ range .deviceMap }}
+    {{ with regexFind "[0-9]+$" (toString .) }}{{ $highest = max $highest . }}{{ end }}
+  {{ end }}
+  {{ if ge $highest $gpus }}
+    server.deviceMap names card {{ $highest }}, counted from 0, but gpu.count is {{ $gpus }}.
+  {{ end }}
+{{ end }}
+{{ end }}
+{{ end }}
+
+{{- define "ayaserver.check.mode" }}
+{{ $scaling := .Values.scaling }}
+{{ if lt (include "ayaserver.maxReplicas" . | int) (int $scaling.minReplicas) }}
+  scaling.maxReplicas is below scaling.minReplicas.
+{{ end }}
+{{ if include "ayaserver.knative" . }}
+  {{ if .Values.deploymentStrategy }}
+    deploymentStrategy needs mode=Standard: Knative always starts a new revision beside the old one.
+  {{ end }}
+  {{ if not (kindIs "invalid" .Values.timeouts.shutdownSeconds) }}
+    timeouts.shutdownSeconds needs mode=Standard: Knative gives a stopping pod timeouts.requestSeconds.
+  {{ end }}
+  {{ if or $scaling.prometheusUrl $scaling.targetWaitingRequests }}
+    scaling.prometheusUrl and scaling.targetWaitingRequests need mode=Standard: Knative scales on scaling.targetOpenRequests alone.
+  {{ end }}
+{{ else if not $scaling.minReplicas }}
+  scaling.minReplicas=0 needs mode=Knative: in Standard mode no request would wake the model.
+{{ else if and (include "ayaserver.autoscales" .) (not $scaling.prometheusUrl) }}
+  Autoscaling in Standard mode needs KEDA and scaling.prometheusUrl. For a fixed number of replicas, set only scaling.minReplicas.
+{{ end }}
+{{ if .Release.IsUpgrade }}
+  {{ $installed := lookup "serving.kserve.io/v1beta1" "InferenceService" .Release.Namespace (include "ayaserver.name" .) }}
+  {{ $mode := dig "metadata" "annotations" "serving.kserve.io/deploymentMode" .Values.mode $installed }}
+  {{ if ne $mode .Values.mode }}
+    KServe cannot change a service from {{ $mode }} to {{ .Values.mode }} mode. Set mode={{ $mode }}, or install a new release.
+  {{ end }}
+{{ end }}
+{{ end }}
+
+{{/* extraArgs, env and annotations must not go around a value: the checks above would miss it. */}}
+{{- define "ayaserver.check.overrides" }}
+{{ $flags := dict
+  "model_name" "set model.name" "served_model_name" "set model.name"
+  "model_dir" "set model.storageUri" "model_id" "set model.storageUri" "model_revision" "end model.storageUri with :REVISION"
+  "backend" "set server.backend" "dtype" "set server.dtype" "quantization" "set server.quantization"
+  "device_map" "set server.deviceMap" "tensor_parallel_size" "set server.tensorParallelSize"
+  "max_model_len" "set server.maxModelLen" "max_length" "set server.maxModelLen" "log_format" "set server.logFormat"
+  "api_key" "set server.apiKeySecret" "grace_period" "set timeouts.shutdownSeconds"
+  "http_port" "the probes need port 8080" }}
+{{ range .Values.extraArgs }}
+  {{ $flag := toString . | regexFind "^--[\\w-]+" }}
+  {{ with trimPrefix "--" $flag | replace "-" "_" | get $flags }}
+    Remove {{ $flag }} from extraArgs: {{ . }}.
+  {{ end }}
+{{ end }}
+
+{{ $variables := dict
+  "STORAGE_URI" "set model.storageUri" "MODEL_PATH" "set model.storageUri" "MODEL_NAME" "set model.name"
+  "DTYPE" "set server.dtype" "DEVICE" "set server.deviceMap"
+  "QUANTIZED" "set server.quantization" "BITSANDBYTES_DTYPE" "set server.quantization"
+  "PYTHONPATH" "KServe refuses it from 0.18 on" }}
+{{ range $flag, $advice := $flags }}
+  {{ $_ := set $variables (print "AYASERVER_" (upper $flag)) $advice }}
+{{ end }}
+{{ if include "ayaserver.knative" . }}
+  {{ range list "PORT" "K_SERVICE" "K_CONFIGURATION" "K_REVISION" }}
+    {{ $_ := set $variables . "Knative reserves it" }}
+  {{ end }}
+{{ end }}
+{{ if and .Values.model.secretName (eq .Values.model.downloader "server") }}
+  {{ $_ := set $variables "HF_TOKEN" "model.secretName already gives it" }}
+{{ end }}
+{{ range $variable := .Values.env }}
+  {{ with get $variables .name }}
+    Remove {{ $variable.name }} from env: {{ . }}.
+  {{ end }}
+  {{ $_ := set $variables .name "it is there twice" }}
+{{ end }}
+
+{{ $annotations := dict
+  "serving.kserve.io/deploymentMode" "set mode" "serving.kserve.io/storageSecretName" "set model.secretName"
+  "serving.knative.dev/progress-deadline" "set timeouts.startupSeconds" }}
+{{ range $name, $advice := $annotations }}
+  {{ if hasKey ($.Values.annotations | default dict) $name }}
+    Remove {{ $name }} from annotations: {{ $advice }}.
+  {{ end }}
+{{ end }}
+{{ end }}
+
+{{- define "ayaserver.check.volumes" }}
+{{ $defined := list }}
+{{ $mounted := list }}
+{{ range .Values.volumes }}{{ $defined = append $defined .name }}{{ end }}
+{{ range .Values.volumeMounts }}
+  {{ $mounted = append $mounted .name }}
+  {{ if not (has .name $defined) }}
+    volumeMounts names {{ quote .name }}, which is not in volumes.
+  {{ end }}
+  {{ if eq (clean .mountPath) "/mnt/models" }}
+    KServe mounts the model at /mnt/models. To read it from a claim, set model.storageUri=pvc://CLAIM/FOLDER.
+  {{ else if and $.Values.kernelCache.claimName (eq (clean .mountPath) "/cache") }}
+    kernelCache.claimName is mounted at /cache. Mount {{ quote .name }} elsewhere.
+  {{ end }}
+{{ end }}
+{{ range $defined }}
+  {{ if and (include "ayaserver.knative" $) (not (has . $mounted)) }}
+    Knative refuses the volume {{ quote . }}, which is not in volumeMounts.
+  {{ end }}
+{{ end }}
+{{ end }}

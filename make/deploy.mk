@@ -1,0 +1,30 @@
+CLUSTER_TOOLS := $(VENV)/cluster-tools
+HELM3 := $(VENV)/helm3
+TEST_NEEDS += $(CLUSTER_TOOLS)/.done $(HELM3)/.done
+
+.PHONY: test-deploy test-image image-pins
+
+test-deploy: $(DEV) $(CLUSTER_TOOLS)/.done $(HELM3)/.done ## Test the chart and the image's recipes
+	$(PYTHON) -m pytest tests/deploy
+
+test-image: $(DEV) ## Build the Dockerfile on plain Debian and query it (needs root, buildah, debootstrap)
+	PYTHON=$(PYTHON) image/try_on_debian.sh
+
+image-pins: $(DEV) ## Rewrite constraints/image.txt from the versions in .venv
+	$(PYTHON) image/pins.py > constraints/image.txt
+
+define from-conda-forge
+	@command -v micromamba >/dev/null || { \
+	  echo "The chart's tests get Helm and a Kubernetes API server with micromamba, which is not on PATH."; \
+	  echo "Install it: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"; \
+	  exit 1; }
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge $(1)
+	touch $@
+endef
+
+$(CLUSTER_TOOLS)/.done: | $(RUNTIME)
+	$(call from-conda-forge,kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16 prometheus=2.34.0)
+
+$(HELM3)/.done: | $(RUNTIME)
+	$(call from-conda-forge,kubernetes-helm=3.19.0)
