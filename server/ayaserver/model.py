@@ -7,12 +7,13 @@ from typing import Any
 
 import kserve
 import psutil
+from kserve.protocol.infer_type import to_http_parameters
 
 from ayaserver import logs
 from ayaserver.api.service import Service
 from ayaserver.backends.choose import create_backend
 from ayaserver.contract import Backend, Capacity
-from ayaserver.errors import StartupError
+from ayaserver.errors import RequestError, StartupError
 from ayaserver.placement.checkpoint import Checkpoint, open_checkpoint
 from ayaserver.settings import Settings
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
@@ -33,8 +34,16 @@ class AyaModel(kserve.Model):
         """Do nothing. KServe calls this whenever a request finds the model unhealthy."""
         return self._service.ready
 
-    async def predict(self, payload: bytes | dict, headers: dict | None = None) -> dict[str, Any]:
-        return await self._service.predict(payload)
+    async def predict(self, payload: Any, headers: dict | None = None) -> Any:
+        """KServe's v1 body, or a v2 request whose one input is the prompt."""
+        if not isinstance(payload, kserve.InferRequest):
+            return await self._service.predict(payload)
+        reply = await self._service.predict(_v1_body(payload))
+        output = kserve.InferOutput("response", [1], "BYTES", [reply["response"]])
+        return kserve.InferResponse(payload.id or "", self.name, [output])
+
+    async def explain(self, payload: Any, headers: dict | None = None) -> Any:
+        raise NotImplementedError("This model has no explainer. Use :predict.")
 
     async def run(self, url: str) -> None:
         """Load the model and serve it until cancelled. A failure raises `StartupError`."""
@@ -78,3 +87,17 @@ class AyaModel(kserve.Model):
     async def _load_tokenizer(self, checkpoint: Checkpoint) -> Tokenizer:
         with logs.stage("tokenizer"):
             return await asyncio.to_thread(load_tokenizer, checkpoint, self._settings)
+
+
+def _v1_body(request: kserve.InferRequest) -> dict[str, object]:
+    match [(each.datatype, each.data) for each in request.inputs]:
+        case [("BYTES", [str(prompt)])]:
+            pass
+        case [("BYTES", [bytes(encoded)])]:
+            try:
+                prompt = encoded.decode()
+            except UnicodeDecodeError:
+                raise RequestError("The prompt is not UTF-8 text.") from None
+        case _:
+            raise RequestError("Send the prompt as one input of datatype BYTES and shape [1].")
+    return to_http_parameters(request.parameters or {}) | {"prompt": prompt}

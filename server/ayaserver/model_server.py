@@ -23,7 +23,7 @@ from kserve.protocol.dataplane import DataPlane
 from ayaserver import logs
 from ayaserver.api import routes
 from ayaserver.api.service import Service
-from ayaserver.errors import StartupError
+from ayaserver.errors import GenerationError, StartupError
 from ayaserver.grpc_server import GrpcServer
 from ayaserver.logs import log
 from ayaserver.model import AyaModel
@@ -36,6 +36,7 @@ _FLUSH_SECONDS = 2.0  # for last words to reach clients once the engine has gone
 _STATUS_OF = {
     errors.InvalidInput: 400,
     errors.ModelNotFound: 404,
+    GenerationError: 500,
     NotImplementedError: 501,
     errors.ModelNotReady: 503,
     errors.ServerNotReady: 503,

@@ -1,0 +1,87 @@
+import json
+import struct
+import subprocess
+import sys
+import zlib
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+
+from ayaserver.checks.bundles import bundled_targets
+from ayaserver.checks.libraries import covers, read_rocm_builds, run_isolated
+
+BITSANDBYTES = Path(find_spec("bitsandbytes").origin).parent
+
+
+def bundle(*targets):
+    names = ["host-x86_64-unknown-linux--", *(f"hipv4-amdgcn-amd-amdhsa--{t}" for t in targets)]
+    entries = (struct.pack("<QQQ", 0, 1, len(name)) + name.encode() for name in names)
+    return b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(names)) + b"".join(entries)
+
+
+def test_a_target_must_be_in_every_bundle():
+    compressed = b"CCOB" + struct.pack("<HHIIQ", 2, 0, 0, 0, 0) + zlib.compress(bundle("gfx90a"))
+    library = b"CCOB by chance" + bundle("gfx90a:xnack-", "gfx942") + compressed + b"CCOB"
+    assert bundled_targets(library) == {"gfx90a"}
+    assert bundled_targets(b"gfx90a" + bundle("gfx90a")[:40]) == set()
+
+
+def test_bitsandbytes_real_libraries_are_read():
+    assert read_rocm_builds(BITSANDBYTES, "gfx90a")[0]
+    ok, found = read_rocm_builds(BITSANDBYTES, "gfx803")
+    assert not ok
+    assert "no code for gfx803 in libbitsandbytes_rocm" in found
+
+
+def test_bitsandbytes_without_rocm(tmp_path):
+    assert read_rocm_builds(tmp_path, "gfx90a") == (False, "has no ROCm library")
+
+
+@pytest.mark.parametrize(
+    ("built", "target", "expected"),
+    [
+        ("gfx90a:xnack- gfx942", "gfx90a", True),
+        ("gfx90a gfx942", "gfx908", False),
+        ("sm_80 sm_90a", "sm_86", True),
+        ("sm_80 sm_100", "sm_90", False),
+        ("sm_80 compute_80", "sm_90", True),
+        ("sm_90", "gfx90a", False),
+    ],
+)
+def test_which_builds_cover_a_target(built, target, expected):
+    assert covers(built.split(), target) is expected
+
+
+def test_a_library_that_kills_its_process_fails_only_its_check(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text(
+        "import os\nos.write(2, b'invalid device function')\nos.kill(os.getpid(), 9)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    check = run_isolated("torch", None)
+    assert not check.ok
+    assert "SIGKILL (invalid device function)" in check.detail
+
+
+def doctor(*flags):
+    command = [sys.executable, "-m", "ayaserver", "doctor", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_doctor_passes_on_this_machine():
+    done = doctor()
+    assert done.returncode == 0, done.stdout
+    text = " ".join(done.stdout.split())
+    assert "Every kernel matches its reference" in text
+    assert "quantizes on" in text
+
+
+@pytest.mark.skipif(bool(torch.version.hip), reason="needs a torch that lacks AMD cards")
+def test_doctor_checks_for_an_absent_card():
+    done = doctor("--target", "gfx90a", "--json")
+    checks = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
+    assert [name for name, check in checks.items() if not check["ok"]] == ["torch"]
+    assert "not for gfx90a" in checks["torch"]["detail"]
+    assert checks["kernels"]["detail"] == "Every kernel compiles for gfx90a."
+    assert done.returncode == 1

@@ -1,0 +1,102 @@
+"""KServe's own options and Wikimedia's variables, on running servers."""
+
+import shutil
+import ssl
+import subprocess
+
+import grpc
+import httpx
+import pytest
+from kserve import InferInput, InferRequest, InferResponse
+from kserve.protocol.grpc import grpc_predict_v2_pb2 as messages
+from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import GRPCInferenceServiceStub
+
+from tests.support.server import free_port, running_server
+
+
+@pytest.fixture(scope="module")
+def served(tiny):
+    """A server that is set up only by Wikimedia's variables, and its gRPC client."""
+    env = {"MODEL_NAME": "aya", "MODEL_PATH": f"{tiny()}/", "LLM_CLASS": "llm.Aya"}
+    env |= {"DTYPE": "float32", "BITSANDBYTES_DTYPE": "int4", "DEVICE": "cpu"}
+    port = free_port()
+    flags = ("--enable_grpc", "true", "--grpc_port", port, "--event-loop", "asyncio")
+    with (
+        running_server(None, *flags, "--enable_docs_url", "true", env=env) as server,
+        grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        yield server, GRPCInferenceServiceStub(channel)
+
+
+def infer(client, name="aya", datatype="BYTES", data="Grüß dich", **parameters):
+    prompt = InferInput("prompt", [1], datatype, [data])
+    request = InferRequest(name, [prompt], parameters=parameters)
+    return InferResponse.from_grpc(client.ModelInfer(request.to_grpc(), timeout=120))
+
+
+def test_a_wikimedia_deployment_answers(served):
+    server, _ = served
+    body = {"prompt": "Grüß dich", "result_length": 3}
+    reply = httpx.post(f"{server.url}/v1/models/aya:predict", json=body, timeout=120).json()
+    assert reply["model_name"] == "aya"
+    assert "Grüß dich" in reply["response"]
+    assert "BITSANDBYTES_DTYPE=int4 means --quantization nf4" in server.log()
+
+
+def test_v2_over_http(served):
+    server, _ = served
+
+    def post(**changes):
+        prompt = {"name": "prompt", "shape": [1], "datatype": "BYTES", "data": ["Grüß dich"]}
+        body = {"inputs": [prompt | changes], "parameters": {"result_length": 3}}
+        return httpx.post(f"{server.url}/v2/models/aya/infer", json=body, timeout=120)
+
+    assert "Grüß dich" in post().json()["outputs"][0]["data"][0]
+    for wrong in ({"data": [1]}, {"data": []}, {"datatype": "TEXT"}, {"shape": "x"}):
+        assert post(**wrong).is_client_error
+    for route in ("v2/models/aya/infer", "v1/models/aya:explain"):
+        assert httpx.post(f"{server.url}/{route}", content=b"{").is_client_error
+    assert httpx.post(f"{server.url}/v1/models/aya:explain", json={}).status_code == 501
+    assert "Traceback" not in server.log()
+
+
+def test_the_docs_page_is_served_when_asked_for(served):
+    server, _ = served
+    assert (server.status("/docs"), server.status("/openapi.json")) == (200, 200)
+
+
+def test_grpc_predicts_and_cannot_unload(served):
+    _, client = served
+    with pytest.raises(grpc.RpcError, match="cannot be unloaded"):
+        client.RepositoryModelUnload(messages.RepositoryModelUnloadRequest(model_name="aya"))
+    assert client.ServerReady(messages.ServerReadyRequest()).ready
+    [text] = infer(client, result_length=3).outputs[0].data
+    assert "Grüß dich" in text.decode()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "code"),
+    [
+        ({"name": "other"}, "NOT_FOUND"),
+        ({"datatype": "INT32", "data": 1}, "INVALID_ARGUMENT"),
+        ({"data": b"\xff"}, "INVALID_ARGUMENT"),
+        ({"result_length": -1}, "INVALID_ARGUMENT"),
+    ],
+)
+def test_grpc_refuses_bad_calls(served, wrong, code):
+    with pytest.raises(grpc.RpcError) as caught:
+        infer(served[1], **wrong)
+    assert caught.value.code().name == code
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+def test_https(tiny, tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run([*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    with running_server(tiny(), "--ssl_certfile", cert, "--ssl_keyfile", key, wait=False) as server:
+        server.wait_for(lambda: "listening" in server.log())
+        url, trust = server.url.replace("http", "https"), ssl.create_default_context(cafile=cert)
+        assert httpx.get(f"{url}/v2/health/live", verify=trust, timeout=120).status_code == 200
