@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 
 import kserve
@@ -23,7 +24,7 @@ from kserve.protocol.dataplane import DataPlane
 from ayaserver import logs
 from ayaserver.api import routes
 from ayaserver.api.service import Service
-from ayaserver.errors import GenerationError, StartupError
+from ayaserver.errors import GenerationError
 from ayaserver.grpc_server import GrpcServer
 from ayaserver.logs import log
 from ayaserver.model import AyaModel
@@ -72,14 +73,15 @@ class Server(kserve.ModelServer):
         self._settings, self._listener, self._url = settings, listener, url
         self._service = Service(settings)
         self._model = AyaModel(settings, self._service)
-        self._signalled = asyncio.Event()
+        self._stop, self._hurry = asyncio.Event(), asyncio.Event()
         self._failure: BaseException | None = None
 
     def run(self) -> None:
         """Serve until a signal comes. Raise what ended the model, if that came first."""
         # KServe's OpenAI layer, which we do not use, would spend many seconds importing vLLM.
         sys.modules["kserve.protocol.rest.openai.config"] = None  # type: ignore[assignment]
-        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+        logging.getLogger("uvicorn.access").propagate = False  # the API logs each request itself
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
         routes.install(app, self._service)
         self.start([self._model])
         if self._failure:
@@ -92,8 +94,6 @@ class Server(kserve.ModelServer):
         rest._add_exception_handlers = _add_exception_handlers
         rest._server.capture_signals = contextlib.nullcontext
         rest._server.serve = functools.partial(rest._server.serve, sockets=[self._listener])
-        rest.config.access_log = False
-        logging.getLogger("uvicorn.access").propagate = False
         if self._settings.event_loop != "asyncio":
             import uvloop
 
@@ -106,7 +106,7 @@ class Server(kserve.ModelServer):
         loop = asyncio.get_running_loop()
         loop.set_default_executor(_Threads(self._settings.max_asyncio_workers))
         for number in _STOP_SIGNALS:
-            loop.add_signal_handler(number, self._signalled.set)
+            loop.add_signal_handler(number, self._on_signal, number)
         http = asyncio.gather(*self.servers)
         if self._settings.enable_grpc:
             grpc = GrpcServer(self._settings, self)
@@ -119,47 +119,43 @@ class Server(kserve.ModelServer):
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)
 
+    def _on_signal(self, number: int) -> None:
+        # A second Ctrl-C is impatience. A second SIGTERM may be a parent passing on the first.
+        if self._stop.is_set() and number == signal.SIGINT:
+            self._hurry.set()
+        self._stop.set()
+
     async def _run_until_stopped(self, http: asyncio.Future, grpc_calls: set) -> None:
         uvicorn = self._rest_server._server
         model = asyncio.create_task(self._model.run(self._url))
-        signalled = asyncio.create_task(self._signalled.wait())
-        await asyncio.wait([http, model, signalled], return_when=asyncio.FIRST_COMPLETED)
-        self._model.drain()
+        await _first_of(http, model, self._stop.wait())
+        self._model.drain()  # the port stays open, so that probes see "not ready"
         deadline = time.monotonic()
-        if signalled.done():
-            deadline += self._settings.grace_period
+        if self._stop.is_set():
             await self._finish(uvicorn.server_state.tasks | grpc_calls, model)
-        elif model.done():
-            self._failure = model.exception()
-        else:
-            self._failure = http.exception() or StartupError("The HTTP server stopped.")
+            deadline += 0 if self._hurry.is_set() else self._settings.grace_period
+        if model.done() or http.done():
+            self._failure = (model if model.done() else http).exception()
 
         model.cancel()
         await self._model.close()  # fails whatever is still open, so that its client is told
+        # Slow readers may use the rest of the grace period.
         uvicorn.config.timeout_graceful_shutdown = max(deadline - time.monotonic(), _FLUSH_SECONDS)
         uvicorn.should_exit = True
         await asyncio.gather(http, model, return_exceptions=True)
 
     async def _finish(self, requests: set[asyncio.Task], model: asyncio.Task) -> None:
-        """Wait for open requests. The port stays open, so probes see a server that is not ready."""
-        logs.event("stopping", open_requests=len(requests), grace=self._settings.grace_period)
-        if not requests:
-            return
-        self._signalled.clear()  # a second signal ends the wait
-        waits = [
-            asyncio.create_task(each) for each in (asyncio.wait(requests), self._signalled.wait())
-        ]
-        await asyncio.wait(
-            [*waits, model],
-            timeout=self._settings.grace_period,
-            return_when=asyncio.FIRST_COMPLETED,
-        )
-        if model.done():
-            self._failure = model.exception()
-        elif left := sum(not request.done() for request in requests):
-            log.warning(
-                "Ending %d open requests early. --grace_period sets how long they get.", left
-            )
+        grace = self._settings.grace_period
+        logs.event("stopping", open_requests=len(requests), grace_period=grace)
+        if requests:
+            await _first_of(asyncio.wait(requests), model, self._hurry.wait(), asyncio.sleep(grace))
+        if (left := sum(not request.done() for request in requests)) and not model.done():
+            log.warning("Open requests ended early: %d. --grace_period sets their time.", left)
+
+
+async def _first_of(*awaitables: Awaitable) -> None:
+    """Wait until one is done. The others go on, at most until the event loop closes."""
+    await asyncio.wait(map(asyncio.ensure_future, awaitables), return_when=asyncio.FIRST_COMPLETED)
 
 
 class _Threads(ThreadPoolExecutor):
@@ -167,6 +163,11 @@ class _Threads(ThreadPoolExecutor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         super().shutdown(wait=False, cancel_futures=True)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvicorn logs a traceback for each request that it cancels when time is up."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _add_exception_handlers(app: FastAPI) -> None:

@@ -111,6 +111,7 @@ def test_sigterm_lets_open_streams_finish(tiny):
     ):
         server.process.terminate()
         server.wait_for(lambda: server.status("/v2/health/ready") == 503)
+        server.process.terminate()  # as a parent does that passes the signal on
         assert statuses(server, LIVE_PATHS) == {200}
         assert complete(server).status_code == 503
         engine.resume()
@@ -122,12 +123,17 @@ def test_sigterm_lets_open_streams_finish(tiny):
         assert server.termination_log() == ""
 
 
-def test_streams_that_outlast_the_grace_period_are_told(tiny):
+@pytest.mark.parametrize("cause", ["grace period", "second Ctrl-C"])
+def test_streams_that_are_cut_short_are_told(tiny, cause):
+    seconds = 0.5 if cause == "grace period" else 300
     with (
-        running_server(tiny(), *ONE_AT_A_TIME, "--grace_period", "0.5") as server,
+        running_server(tiny(), *ONE_AT_A_TIME, "--grace_period", seconds) as server,
         paused_stream(server) as (engine, events),
     ):
         server.process.terminate()
+        if cause == "second Ctrl-C":
+            server.wait_for(lambda: "stopping" in server.log())
+            server.process.send_signal(signal.SIGINT)
         assert "stopping" in error_in(events)
         assert server.process.wait(60) == 0
         assert not engine.is_running()
