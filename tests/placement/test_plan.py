@@ -39,8 +39,9 @@ def test_weights_are_those_on_disk(tiny, family):
     assert plan_for(tiny(family)).weights_bytes == sum(tensor.nbytes for tensor in tensors)
 
 
-def test_nf4_rows_are_padded_and_odd_widths_need_more_scales():
-    assert linear_bytes(10, 96, 2, "nf4") == 10 * 64 + 10 * 4 * 4
+def test_quantized_rows_are_padded_and_odd_widths_need_more_scales():
+    assert linear_bytes(10, 160, 2, "int8") == 10 * 192 + 10 * 4
+    assert linear_bytes(10, 160, 2, "nf4") == 10 * 96 + 10 * 6 * 4
 
 
 def test_32b_fits_an_mi210_when_quantized_and_is_never_quantized_or_offloaded_unasked():
@@ -187,6 +188,18 @@ def test_vllms_stages_nodes_and_formats(tmp_path):
     assert (round(fp8.weights_bytes / GIB), fp8.devices[0].kv_bytes_per_token) == (32, 80 * 1024)
     awq = plan_for(write_config(tmp_path, AYA_32B, quantization_config={"quant_method": "awq"}))
     assert (awq.backend, awq.quantization, round(awq.weights_bytes / GIB)) == ("vllm", "awq", 19)
+
+
+def test_remedies_offer_only_what_vllm_accepts(tmp_path):
+    def offered(folder, gpus, **flags):
+        remedies = plan_for(folder, gpus, backend="vllm", **flags).remedies
+        return {word for remedy in remedies for word in remedy.flags}
+
+    assert offered(AYA_32B, "mi210") & {"int8", "fp8", "nf4"} == {"nf4"}
+    assert "nf4" not in offered(AYA_32B, "mi210", load_format="dummy")
+    assert "fp8" in offered(AYA_8B, "mi300x-cpx", kv_cache_tokens=80_000)
+    write_config(tmp_path, AYA_32B, quantization_config={"load_in_8bit": True})
+    assert offered(tmp_path, "2xmi100") == {"--pipeline_parallel_size", "2"}
 
 
 def test_an_unknown_layout_is_planned_from_its_files(tmp_path):

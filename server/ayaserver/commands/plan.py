@@ -1,12 +1,13 @@
 """`ayaserver plan`: whether and how a model fits, from its `config.json` alone."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from rich.console import Console
 from rich.text import Text
 
 from ayaserver.backends.choose import choose_backend
+from ayaserver.backends.vllm.rules import refuse_unsupported
 from ayaserver.placement import hardware
 from ayaserver.placement.budget import DeviceBudget
 from ayaserver.placement.checkpoint import open_checkpoint
@@ -23,9 +24,10 @@ def run(settings: Settings) -> int:
     cards = hardware.named(settings.gpu) if settings.gpu else None  # a slip fails before a download
     checkpoint = open_checkpoint(settings, need_weights=False)
     backend, _ = choose_backend(settings, checkpoint)
-    plan = make_plan(
-        replace(settings, backend=backend), checkpoint, cards or hardware.detect_in_subprocess()
-    )
+    cards = cards or hardware.detect_in_subprocess()
+    if backend == "vllm":
+        refuse_unsupported(settings, checkpoint, cards.gpus)
+    plan = make_plan(settings, checkpoint, cards)
     if settings.json:
         print(json.dumps(_as_json(plan), indent=2))
     else:

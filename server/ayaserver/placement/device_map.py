@@ -55,8 +55,9 @@ def _parse(content: bytes, source: str) -> dict[str, object]:
             pairs = json.loads(content, object_pairs_hook=tuple)
         except ValueError:
             node = yaml.compose(content, yaml.SafeLoader)
-            is_map = isinstance(node, yaml.MappingNode)
-            pairs = tuple((key.value, value.value) for key, value in node.value) if is_map else None
+            pairs = None
+            if isinstance(node, yaml.MappingNode):
+                pairs = tuple((key.value, value.value) for key, value in node.value)
     except (yaml.YAMLError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise StartupError(f"{source} is neither JSON nor YAML: {reason}") from None

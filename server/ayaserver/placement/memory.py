@@ -10,6 +10,7 @@ ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4}
 
 KV_BLOCK_TOKENS = 64
 SPARE_KV_BLOCKS = 1  # padding rows write there
+QUANTIZED_ROW_MULTIPLE = 64
 
 GPU_RUNTIME_BYTES = 768 * MIB  # the driver's context and the BLAS workspaces
 CPU_RUNTIME_BYTES = 256 * MIB
@@ -36,10 +37,10 @@ def whole_blocks(tokens: int) -> int:
 def linear_bytes(rows: int, columns: int, itemsize: int, quantization: str) -> int:
     if quantization == "none":
         return rows * columns * itemsize
+    padded = rows * math.ceil(columns / QUANTIZED_ROW_MULTIPLE) * QUANTIZED_ROW_MULTIPLE
     if quantization == "int8":
-        return rows * columns + 4 * rows
+        return padded + 4 * rows
     if quantization == "nf4":
-        padded = rows * math.ceil(columns / 128) * 128
         return padded // 2 + 4 * padded // math.gcd(columns, 64)
     return math.ceil(rows * columns * FOREIGN_WEIGHT_BYTES[quantization])
 

@@ -17,6 +17,7 @@ MAX_REMEDIES = 6
 MAX_FLAGS = 3
 _SHORTEST_CONTEXT = 1024
 _GPUS_IN_A_NODE = 8
+_FP8_TARGETS = ("gfx942", "gfx950", "sm_89", "sm_90")
 
 # What a change costs, a flag, and its values from the mildest on.
 _Lever = tuple[str, str, list[Any]]
@@ -74,18 +75,15 @@ def _levers(
     if not is_auto(settings.device_map):
         yield "replaces your map", "device_map", ["auto"]
     if vllm:
-        most = cards // settings.pipeline_parallel_size
-        wider = range(settings.tensor_parallel_size + 1, most + 1)
-        yield "uses more cards", "tensor_parallel_size", [n for n in wider if n.bit_count() == 1]
+        yield from _more_workers(settings, checkpoint, cards)
     if plan.dtype == "float32":
         yield "16-bit arithmetic", "dtype", ["float16" if cards else "bfloat16"]
     if checkpoint.quantization == "none":
-        if plan.quantization == "none" and not vllm:
-            yield "a small loss in quality", "quantization", ["int8"]
-        fp8 = cards and all(gpu.target in ("gfx942", "gfx950", "sm_90") for gpu in hardware.gpus)
-        if plan.quantization == "none" and vllm and fp8:
-            yield "a small loss in quality", "quantization", ["fp8"]
-        if plan.quantization != "nf4" and (cards or not vllm):
+        has_fp8 = cards and all(gpu.target in _FP8_TARGETS for gpu in hardware.gpus)
+        if plan.quantization == "none" and (has_fp8 or not vllm):
+            yield "a small loss in quality", "quantization", ["fp8" if vllm else "int8"]
+        vllm_has_nf4 = cards and plan.dtype != "float32" and settings.load_format != "dummy"
+        if plan.quantization != "nf4" and (vllm_has_nf4 or not vllm):
             yield "a larger loss in quality", "quantization", ["nf4"]
     if cards:
         shares = [n / 100 for n in range(1, 100) if n / 100 > settings.gpu_memory_utilization]
@@ -100,6 +98,15 @@ def _levers(
         yield "a smaller cache", "kv_cache_tokens", _halves(settings.kv_cache_tokens, shortest)
     else:
         yield "a shorter context", "max_model_len", _halves(plan.max_model_len, _SHORTEST_CONTEXT)
+
+
+def _more_workers(settings: Settings, checkpoint: Checkpoint, cards: int) -> Iterator[_Lever]:
+    width, stages = settings.tensor_parallel_size, settings.pipeline_parallel_size
+    if checkpoint.quantization not in ("int8", "nf4", "fp4"):  # vLLM cannot slice these
+        wider = [n for n in range(width + 1, cards // stages + 1) if n.bit_count() == 1]
+        yield "uses more cards", "tensor_parallel_size", wider
+    deeper = list(range(stages + 1, cards // width + 1))
+    yield "uses more cards, one after another", "pipeline_parallel_size", deeper
 
 
 def _halves(start: int, least: int) -> list[int]:
