@@ -42,12 +42,14 @@ def draw(results: Results, path: Path) -> None:
     rows = [panels[start : start + columns] for start in range(0, len(panels), columns)]
     depths = [max(len(panel.bars) for panel in row) for row in rows]
     heights = [0.8 + 0.27 * depth for depth in depths]
-    figure = Figure(figsize=(max(4.4 * columns, 8), 0.7 + sum(heights)), layout="constrained")
+    figure = Figure(figsize=(max(4.4 * columns, 8), 1 + sum(heights)), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.15, h_pad=0.12)
     grid = figure.add_gridspec(len(rows), columns, height_ratios=depths, hspace=0.1, wspace=0.04)
     for index, panel in enumerate(panels):
         row, column = divmod(index, columns)
         _draw_panel(figure.add_subplot(grid[row, column]), panel, depths[row])
-    figure.supxlabel(f"{results.caption()}. Ratios are to vLLM at 16 bits.", size=9, color=FAINT)
+    ratios = " Ratios are to vLLM at 16 bits." if any(panel.baseline for panel in panels) else ""
+    figure.supxlabel(f"{results.caption()}.{ratios}", size=9, color=FAINT)
     # No date and fixed ids, so that the same results give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "ayaserver"}):
         figure.savefig(path, dpi=150, facecolor="white", metadata={"Date": None})

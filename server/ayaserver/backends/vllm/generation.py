@@ -15,8 +15,8 @@ from ayaserver.contract import Logprobs, Output, Sampling
 from ayaserver.errors import GenerationError, RequestError, StartupError
 from ayaserver.placement.checkpoint import Checkpoint
 
-# vLLM's newer model runner takes no more, and finds that out where an error ends the engine.
-MAX_BIASED_TOKENS, MAX_STOP_TOKENS = 1024, 120
+# With min_tokens, vLLM's newer runner takes 128, the model's own included; more end the engine.
+MAX_STOP_TOKENS = 120
 _CERTAIN = 1e6  # a bias that no logit outweighs
 _NOT_FINITE = "The model's logits are not finite. If it runs in float16, try --dtype bfloat16."
 _OUTSIDE_SCHEMA = "The output could not be kept inside the JSON schema. Simplify the schema."
@@ -101,9 +101,11 @@ class Generator:
             raise RequestError(f"vLLM refuses this: {error}", param=param or "prompt") from None
 
     def _params(self, sampling: Sampling) -> SamplingParams:
-        _refuse_beyond(MAX_BIASED_TOKENS, len(sampling.logit_bias), "logit_bias")
-        if sampling.min_tokens:
-            _refuse_beyond(MAX_STOP_TOKENS, len(sampling.stop_token_ids), "stop_token_ids")
+        if sampling.min_tokens and len(sampling.stop_token_ids) > MAX_STOP_TOKENS:
+            raise RequestError(
+                f"With min_tokens, the vLLM backend takes at most {MAX_STOP_TOKENS} stop tokens.",
+                param="stop_token_ids",
+            )
         stops, schema = set(sampling.stop_token_ids), None
         if sampling.json_schema is not None:
             schema = StructuredOutputsParams(json=sampling.json_schema)
@@ -133,12 +135,6 @@ class Generator:
 
 def _one_token(**settings: Any) -> Sampling:
     return Sampling(max_tokens=1, temperature=0, **settings)
-
-
-def _refuse_beyond(limit: int, count: int, param: str) -> None:
-    if count > limit:
-        message = f"{param} has {count} tokens, and the vLLM backend takes at most {limit}."
-        raise RequestError(message, param=param)
 
 
 def _output(result: Any, sampling: Sampling, prompt: list[int] | None) -> Output:

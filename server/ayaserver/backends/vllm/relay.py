@@ -26,6 +26,7 @@ class Relay:
     async def run(self) -> None:
         """Serve until the engine dies. If it hangs, fall silent, which the front notices."""
         threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._tally.watch_memory, daemon=True).start()
         heartbeat = asyncio.create_task(self._beat())
         while not self._engine.errored and not heartbeat.done():
             await asyncio.sleep(HEARTBEAT_SECONDS)
@@ -36,7 +37,6 @@ class Relay:
     async def _beat(self) -> None:
         while True:
             await self._engine.is_sleeping()  # the engine answers this between steps
-            await asyncio.to_thread(self._tally.measure_memory)
             self._flush()
             await asyncio.sleep(HEARTBEAT_SECONDS)
 

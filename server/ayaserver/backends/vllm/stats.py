@@ -1,12 +1,13 @@
 """The contract's `Stats`, from the figures that vLLM hands to a stat logger after each step."""
 
-import contextlib
+import time
 from typing import Any
 
 import torch
 from vllm.v1.metrics.loggers import StatLoggerBase
 
 from ayaserver.contract import Stats
+from ayaserver.logs import log
 
 
 class Tally:
@@ -27,10 +28,15 @@ class Tally:
         if iteration is not None:
             self._preemptions += iteration.num_preempted_reqs
 
-    def measure_memory(self) -> None:
-        """Ask the driver, which needs no context but does need amdsmi or nvidia-ml-py."""
-        with contextlib.suppress(Exception):
-            self._gpu_memory = {name: torch.cuda.device_memory_used(name) for name in self._devices}
+    def watch_memory(self) -> None:
+        """Keep asking the driver, which costs no memory on the cards."""
+        try:
+            while self._devices:
+                used = {name: torch.cuda.device_memory_used(name) for name in self._devices}
+                self._gpu_memory = used
+                time.sleep(2)
+        except Exception as error:
+            log.warning("GPU memory goes unreported (it needs amdsmi or nvidia-ml-py): %s", error)
 
     def stats(self) -> Stats:
         engines = self._latest.values()
