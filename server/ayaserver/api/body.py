@@ -1,6 +1,7 @@
 """A request's bytes to a JSON object, whatever editor or shell they came from."""
 
 import json
+import math
 import re
 from itertools import accumulate
 from typing import Any, NoReturn
@@ -24,7 +25,7 @@ def parse_body(data: bytes) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         _refuse(f"The body is not JSON: {error.msg}, at line {error.lineno} column {error.colno}.")
     except ValueError:
-        _refuse("The body holds a number with too many digits.")
+        _refuse("The body holds a number that is too large.")
     if not isinstance(value, dict):
         _refuse('The body must be a JSON object, such as {"prompt": "Hello"}.')
     if _ESCAPED_SURROGATE.search(text):
@@ -64,6 +65,8 @@ def _check_structure(text: str) -> None:
 def _number(text: str) -> float | int:
     """JSON has one kind of number, so 100.0 is as good as 100."""
     number = float(text)
+    if math.isinf(number):
+        raise ValueError(text)
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 

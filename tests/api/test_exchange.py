@@ -1,0 +1,134 @@
+"""Timings and failures that a real engine cannot be made to produce on demand."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+from fastapi import FastAPI
+
+from ayaserver.api import limits, routes
+from ayaserver.api.service import Service
+from ayaserver.contract import Capacity, Logprobs, Output, Stats
+from ayaserver.errors import EngineDeadError, GenerationError, RequestError
+from ayaserver.settings import Settings
+
+
+class Scripted:
+    """A backend that plays a list of outputs and errors, and then waits."""
+
+    stats = Stats
+
+    def __init__(self, script):
+        self.script, self.read, self.open = script, 0, 0
+
+    async def generate(self, request_id, prompt, sampling):
+        self.open += 1
+        try:
+            for step in self.script:
+                await asyncio.sleep(0)
+                if isinstance(step, Exception):
+                    raise step
+                self.read += 1
+                yield step
+            await asyncio.Event().wait()
+        finally:
+            self.open -= 1
+
+
+@pytest.fixture
+def exchange(model):
+    """Send one completion through the app. The client stops reading after `reads` messages."""
+
+    def run(script, *, reads=10**6, body_ends=True, **fields):
+        backend, service, app, sent = Scripted(script), Service(Settings()), FastAPI(), []
+        capacity = Capacity(max_model_len=2**18, kv_block_tokens=64, kv_blocks=2**12)
+        checkpoint = SimpleNamespace(vocab_size=300, eos_token_ids=(2,))
+        service.attach(backend, capacity, model.tokenizer, checkpoint)
+        routes.install(app, service)
+        body = json.dumps({"prompt": "."} | fields).encode()
+        incoming = [{"type": "http.request", "body": body, "more_body": not body_ends}]
+
+        async def receive():
+            return incoming.pop() if incoming else await asyncio.Event().wait()
+
+        async def send(message):
+            if len(sent) >= reads:
+                await asyncio.Event().wait()
+            sent.append(message)
+
+        async def main():
+            scope = {"type": "http", "method": "POST", "path": "/v1/completions", "headers": []}
+            await app(scope, receive, send)
+            assert backend.open == 0
+
+        asyncio.run(main())
+        text = b"".join(message.get("body", b"") for message in sent).decode()
+        return SimpleNamespace(status=sent[0]["status"], text=text, outputs_read=backend.read)
+
+    return run
+
+
+@pytest.fixture
+def spell(model):
+    return lambda text, **rest: Output(token_ids=model.tokenizer.encode(text, False), **rest)
+
+
+def events(reply):
+    *payloads, done = [line.removeprefix("data: ") for line in reply.text.splitlines() if line]
+    assert done == "[DONE]"
+    return [json.loads(payload) for payload in payloads]
+
+
+def test_each_output_is_one_event_on_one_line(exchange, spell):
+    script = [spell("a\u2028\x85"), Output(token_ids=[299]), spell("b", finish_reason="length")]
+    texts = [event["choices"][0]["text"] for event in events(exchange(script, stream=True))]
+    assert texts == ["a\u2028\x85", "", "b"]
+
+
+def test_tokens_after_a_stop_string_in_the_same_output_do_not_count(exchange, spell):
+    reply = json.loads(exchange([spell("ab;cd", finish_reason="length")], stop=";").text)
+    [choice] = reply["choices"]
+    assert (choice["text"], choice["finish_reason"]) == ("ab", "stop")
+    assert reply["usage"]["completion_tokens"] == 3
+
+
+def test_minus_infinity_stays_a_number(exchange, spell):
+    output = spell("a", logprobs=[Logprobs(float("-inf"), [])], finish_reason="length")
+    [choice] = json.loads(exchange([output], logprobs=0).text)["choices"]
+    assert choice["logprobs"]["token_logprobs"] == [-9999]
+
+
+@pytest.mark.parametrize("n", [1, 3])
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(RequestError("no"), 400), (GenerationError("no"), 500), (EngineDeadError("no"), 503)],
+)
+def test_a_failure_is_a_status_until_a_stream_has_begun(exchange, spell, error, status, n):
+    assert exchange([error], stream=True, n=n).status == status
+    assert exchange([spell("a"), error], n=n).status == status
+    assert events(exchange([spell("a"), error], stream=True, n=n))[-1]["error"]["message"] == "no"
+
+
+def test_a_bug_is_logged_and_not_shown(exchange, caplog):
+    reply = exchange([KeyError("internal detail")])
+    assert reply.status == 500
+    assert "internal detail" in caplog.text and "internal detail" not in reply.text
+
+
+@pytest.mark.parametrize("n", [1, 3])
+def test_a_client_that_stops_reading_is_not_buffered_for_and_is_dropped(
+    exchange, spell, monkeypatch, n
+):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.1)
+    assert exchange([spell("a")] * 1000, reads=5, stream=True, n=n).outputs_read <= 5 + 2 * n
+
+
+def test_a_body_that_never_ends_is_refused(exchange, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_SECONDS", 0.05)
+    assert exchange([], body_ends=False).status == 408
+
+
+def test_a_reply_too_large_to_hold_is_refused(exchange):
+    reply = exchange([], max_tokens=200_000, logprobs=20)
+    assert (reply.status, json.loads(reply.text)["error"]["code"]) == (400, "limit_exceeded")

@@ -1,0 +1,64 @@
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from ayaserver.errors import RequestError, StartupError
+from ayaserver.settings import Settings
+from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
+from tests.support.checkpoints import make_tokenizer
+
+
+def load(folder):
+    return load_tokenizer(SimpleNamespace(tokenizer_folder=folder), Settings())
+
+
+def test_bos_is_added_where_the_tokenizer_adds_it(pretrained):
+    tokenizer = Tokenizer(pretrained)
+    assert tokenizer.encode("a b") == pretrained.encode("a b")
+    assert tokenizer.encode("a b", False) == pretrained.encode("a b", add_special_tokens=False)
+
+
+def test_a_rendered_chat_gets_no_second_bos(pretrained):
+    turns = [{"role": "user", "content": "Hello"}]
+    rendered = pretrained.apply_chat_template(turns, tokenize=False)
+    expected = pretrained.apply_chat_template(turns)["input_ids"]
+    assert Tokenizer(pretrained).encode(rendered) == expected
+
+
+def test_truncation_and_padding_saved_with_a_tokenizer_are_off(tmp_path):
+    saved = make_tokenizer()
+    saved.backend_tokenizer.enable_truncation(8)
+    saved.backend_tokenizer.enable_padding(length=8)
+    saved.save_pretrained(tmp_path)
+    tokenizer = load(tmp_path)
+    assert [len(tokenizer.encode("a" * length)) for length in (2, 20)] == [3, 21]
+
+
+def test_other_threads_run_during_a_long_prompt(cohere):
+    worker = threading.Thread(target=Tokenizer(cohere).encode, args=["word " * 200_000])
+    turns = 0
+    worker.start()
+    while worker.is_alive():
+        time.sleep(0.001)
+        turns += 1
+    assert turns > 5
+
+
+def test_a_model_without_a_template_points_to_completions():
+    bare = make_tokenizer()
+    bare.chat_template = None
+    with pytest.raises(RequestError, match="completions route"):
+        Tokenizer(bare).chat.encode([])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [("tokenizer.json", "{", "cannot be loaded"), ("chat_template.jinja", "\n{% if", "line 2")],
+)
+def test_a_damaged_file_stops_the_start(tmp_path, name, content, cause):
+    make_tokenizer().save_pretrained(tmp_path)
+    (tmp_path / name).write_text(content)
+    with pytest.raises(StartupError, match=cause):
+        load(tmp_path)
