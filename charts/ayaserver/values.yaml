@@ -32,8 +32,8 @@ server:
   dtype: auto
   # none, int8 or nf4. With vLLM: none, nf4, fp8, awq or gptq.
   quantization: none
-  # auto, or a map from module to a card's number or cpu. Not for vLLM.
-  deviceMap: auto
+  # A map from module to a card's number or cpu. Not for vLLM. Null or auto: the server plans one.
+  deviceMap: null
   # How many cards share each layer. Above 1 it needs vLLM.
   tensorParallelSize: 1
   # The longest prompt plus answer, in tokens. Null: the model's own.

@@ -59,7 +59,7 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{ end }}
 {{ if and (gt $parallel 1) (or (eq $gpus 0) (mod $gpus $parallel)) }}
   server.tensorParallelSize={{ $parallel }} needs that many cards, or a multiple, but gpu.count is {{ $gpus }}.
-{{ else if and $vllm (gt $gpus $parallel) (not (regexMatch "(?i)(pipeline|data)[-_]parallel[-_]size" (toJson (list $.Values.extraArgs $.Values.env)))) }}
+{{ else if and $vllm (gt $gpus $parallel) (not (regexMatch "(?i)(pipeline|data)[-_]parallel[-_]size|\"-[pd]p\\b" (toJson (list $.Values.extraArgs $.Values.env)))) }}
   vLLM would use {{ $parallel }} of the {{ $gpus }} cards in gpu.count. Set server.tensorParallelSize={{ $gpus }}.
 {{ end }}
 {{ if $mapped }}
@@ -106,16 +106,18 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{/* extraArgs, env and annotations must not go around a value: the checks above would miss it. */}}
 {{- define "ayaserver.check.overrides" }}
 {{ $flags := dict
-  "model_name" "set model.name" "served_model_name" "set model.name"
+  "model_name" "set model.name"
   "model_dir" "set model.storageUri" "model_id" "set model.storageUri" "model_revision" "end model.storageUri with :REVISION"
   "backend" "set server.backend" "dtype" "set server.dtype" "quantization" "set server.quantization"
   "device_map" "set server.deviceMap" "tensor_parallel_size" "set server.tensorParallelSize"
-  "max_model_len" "set server.maxModelLen" "max_length" "set server.maxModelLen" "log_format" "set server.logFormat"
+  "max_model_len" "set server.maxModelLen" "log_format" "set server.logFormat"
   "api_key" "set server.apiKeySecret" "grace_period" "set timeouts.shutdownSeconds"
-  "http_port" "the probes need port 8080" }}
+  "http_port" "the probes need port 8080" "ssl_certfile" "the probes need plain HTTP, so end TLS at the gateway" }}
+{{ $aliases := dict "served_model_name" "model_name" "revision" "model_revision" "max_length" "max_model_len" "port" "http_port" "tp" "tensor_parallel_size" "q" "quantization" }}
 {{ range .Values.extraArgs }}
-  {{ $flag := toString . | regexFind "^--[\\w-]+" }}
-  {{ with trimPrefix "--" $flag | replace "-" "_" | get $flags }}
+  {{ $flag := toString . | regexFind "^-[\\w-]+" }}
+  {{ $name := trimAll "-" $flag | replace "-" "_" | lower }}
+  {{ with get $aliases $name | default $name | get $flags }}
     Remove {{ $flag }} from extraArgs: {{ . }}.
   {{ end }}
 {{ end }}
