@@ -1,0 +1,98 @@
+"""Mistakes fail at `helm install`, with the reason."""
+
+import pytest
+
+from tests.deploy import chart
+
+TYPOS = {
+    "replicas=2": "replicas",
+    "mode=Serverless": "'Standard', 'Knative'",
+    "model.storageURI=s3://a/b": "storageURI",
+    "model.name=a'b": "/model/name",
+    "image.repository=registry.example/ayaserver:1.0": "/image/repository",
+    "server.quantization=int4": "'nf4'",
+    "server.deviceMap.model=gpu0": "/server/deviceMap/model",
+    "server.apiKeySecret.nmae=keys": "nmae",
+    "gpu.count=-1": "/gpu/count",
+    "resources.limits.amd\\.com/gpu=1": "amd.com/gpu",
+    "resources.requests.memory=16GB": "/resources/requests/memory",
+    "resources.requests.memory=16": "/resources/requests/memory",
+    "monitoring.podMonitor.enable=true": "enable",
+    "securityContext.runAsUsr=1": "runAsUsr",
+    "tolerations[0].efect=NoSchedule": "efect",
+    "env[0].name=A,env[0].vaule=b": "vaule",
+    "labels.team=a b": "/labels/team",
+}
+
+CONTRADICTIONS = {
+    "fullnameOverride=8b": "start with a letter",
+    "fullnameOverride=aya.8b": 'refuses the name "aya.8b"',
+    f"fullnameOverride={'a' * 49}": "has 49 characters",
+    "model.storageUri=": "Pass a preset",
+    "model.storageUri=/mnt/models": "must look like s3://",
+    "model.storageUri=S3://models/aya": "must look like s3://",
+    "model.storageUri=hf://aya": "hf://OWNER/NAME",
+    "model.storageUri=https://huggingface.co/a/b": "Write hf://a/b",
+    "model.storageUri=s3://a/b,model.downloader=server": "needs an hf:// URI",
+    "model.storageUri=pvc://a/b,model.secretName=s3": "model.secretName is not used",
+    "model.sizeGiB=0": "model.sizeGiB is not set",
+    "server.backend=torch,server.quantization=fp8": "Set server.backend=vllm",
+    "server.backend=torch,server.tensorParallelSize=2,gpu.count=2": "Set server.backend=vllm",
+    "server.backend=vllm,server.quantization=int8": "cannot quantize to int8",
+    "server.backend=vllm,server.deviceMap.model=0": "takes no device map",
+    "server.backend=vllm,gpu.count=2": "would use 1 of the 2 cards",
+    "server.tensorParallelSize=2": "gpu.count is 1",
+    "server.deviceMap.model=cuda:1": "names card 1",
+    "server.deviceMap.model=0,gpu.count=0": "names card 0",
+    "scaling.minReplicas=0": "needs mode=Knative",
+    "scaling.minReplicas=3,scaling.maxReplicas=2": "is below scaling.minReplicas",
+    "scaling.maxReplicas=2": "needs KEDA and scaling.prometheusUrl",
+    "mode=Knative,scaling.targetWaitingRequests=2": "need mode=Standard",
+    "mode=Knative,deploymentStrategy.type=Recreate": "deploymentStrategy needs mode=Standard",
+    "mode=Knative,timeouts.shutdownSeconds=0": "shutdownSeconds needs mode=Standard",
+    "mode=Knative,env[0].name=PORT": "Knative reserves it",
+    "mode=Knative,volumes[0].name=a,volumes[0].secret.secretName=a": "not in volumeMounts",
+    "env[0].name=PYTHONPATH": "KServe refuses it",
+    "env[0].name=AYASERVER_DTYPE": "set server.dtype",
+    "env[0].name=A,env[1].name=A": "there twice",
+    "extraArgs={--max-model-len=99}": "set server.maxModelLen",
+    "extraArgs={-tp,2}": "set server.tensorParallelSize",
+    "extraArgs={--http_port,9000}": "the probes need port 8080",
+    "annotations.serving\\.kserve\\.io/deploymentMode=Knative": "set mode",
+    "volumeMounts[0].name=a,volumeMounts[0].mountPath=/a": "not in volumes",
+    "volumeMounts[0].name=a,volumeMounts[0].mountPath=/mnt/models": "pvc://CLAIM/FOLDER",
+    "resources.requests.cpu=2,resources.limits.cpu=1500m": "is above resources.limits.cpu",
+    "resources.limits.ephemeral-storage=16G": "would be evicted",
+}
+
+
+@pytest.mark.parametrize(("setting", "reason"), (TYPOS | CONTRADICTIONS).items())
+def test_both_helms_refuse(setting, reason):
+    for version in (3, 4):
+        result = chart.template(chart.SMALL, "--set", setting, version=version)
+        assert result.returncode != 0
+        assert reason in result.stderr
+
+
+def test_all_problems_are_reported_at_once():
+    message = chart.template(release="8b", scaling={"minReplicas": 0}).stderr
+    assert "start with a letter" in message
+    assert "needs mode=Knative" in message
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        f"fullnameOverride={'a' * 48}",
+        "model.storageUri=pvc://claim",
+        f"image.tag=1.0@sha256:{'0' * 64}",
+        "server.tensorParallelSize=2,gpu.count=4,extraArgs={--pipeline_parallel_size=2}",
+        "server.backend=vllm,gpu.count=2,extraArgs={-pp,2}",
+        "global.anything=1",
+        "securityContext=null,podSecurityContext=null,gpu.groups=null,env=null,labels=null",
+    ],
+)
+def test_what_is_near_a_mistake_is_accepted(setting):
+    assert chart.render(chart.SMALL, "--set", setting) == chart.render(
+        chart.SMALL, "--set", setting, version=3
+    )
