@@ -99,19 +99,25 @@ def test_a_subprocess_sees_the_same_machine(monkeypatch, tmp_path):
         {
             "proc/self/cgroup": "0::/pod/container\n",
             "sys/fs/cgroup/pod/container/memory.max": "max\n",
+            "sys/fs/cgroup/pod/container/cpu.max": "150000 100000\n",
+            "sys/fs/cgroup/pod/cpu.max": "max 100000\n",
             "sys/fs/cgroup/pod/memory.max": f"{64 * MIB}\n",
             "sys/fs/cgroup/pod/memory.stat": f"anon {24 * MIB}\nfile {30 * MIB}\n",
         },
         {
             "proc/self/cgroup": "5:cpu,cpuacct:/\n4:memory:/as/the/host/sees/it\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "200000\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
             "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{64 * MIB}\n",
             "sys/fs/cgroup/memory/memory.stat": f"total_cache {30 * MIB}\ntotal_rss {24 * MIB}\n",
         },
     ],
 )
-def test_host_memory_stays_within_the_containers_limit(tmp_path, files):
+def test_the_host_stays_within_the_containers_limits(tmp_path, monkeypatch, files):
+    monkeypatch.setattr("os.cpu_count", lambda: 96)
+    assert detect_host(tmp_path).cpus == 96
     host = detect_host(write(tmp_path, files))
-    assert (host.total_bytes, host.free_bytes) == (64 * MIB, 40 * MIB)
+    assert (host.total_bytes, host.free_bytes, host.cpus) == (64 * MIB, 40 * MIB, 2)
 
 
 def test_native_types_follow_the_cpus_features(tmp_path):

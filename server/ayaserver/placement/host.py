@@ -1,5 +1,8 @@
-"""The host's memory, within its container's limit, and what its CPU computes natively."""
+"""The host's memory and cores, within its container's limits, and its CPU's native types."""
 
+import math
+import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +11,9 @@ import psutil
 
 # x86 and Arm features.
 _FEATURES = {"bfloat16": {"avx512_bf16", "amx_bf16", "bf16"}, "float16": {"amx_fp16", "asimdhp"}}
-# By a line's controller in /proc/self/cgroup: its mount, limit file, and count of anonymous memory.
-_CGROUPS = {
-    "": ("sys/fs/cgroup", "memory.max", "anon"),
-    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
-}
+# cgroup v2, then v1: the limit's file, and the count of anonymous memory.
+_MEMORY_FILES = (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss"))
+_QUOTA_FILES = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,32 +21,44 @@ class Host:
     total_bytes: int
     free_bytes: int
     dtypes: tuple[str, ...] = ("float32",)
+    cpus: int = 1
 
 
 def detect_host(root: Path = Path("/")) -> Host:
     memory = psutil.virtual_memory()
     total, free = memory.total, memory.available
-    for limit, used in _cgroup_limits(root):
+    for limit, used in _memory_limits(root):
         total, free = min(total, limit), min(free, max(0, limit - used))
     features = set(_read(root / "proc/cpuinfo").split())
     native = (dtype for dtype, needed in _FEATURES.items() if needed & features)
-    return Host(total_bytes=total, free_bytes=free, dtypes=("float32", *native))
+    cpus = min([os.cpu_count() or 1, *_cpu_limits(root)])
+    return Host(total_bytes=total, free_bytes=free, dtypes=("float32", *native), cpus=cpus)
 
 
-def _cgroup_limits(root: Path) -> list[tuple[int, int]]:
-    """The limit and use of our group and each above it. Cached files can be dropped: not use."""
-    limits = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controller, path = line.split(":", 2)
-        if controller not in _CGROUPS:
-            continue
-        mount, limit_file, used_key = _CGROUPS[controller]
-        own = Path(path.lstrip("/"))
-        for group in (root / mount / folder for folder in (own, *own.parents)):
+def _memory_limits(root: Path) -> Iterator[tuple[int, int]]:
+    """Each limit, and its use. Cached files can be dropped, so they do not count."""
+    for group in _cgroups(root, "memory"):
+        stat = dict(row.split() for row in _read(group / "memory.stat").splitlines())
+        for limit_file, used_key in _MEMORY_FILES:
             with suppress(ValueError):  # no such file, or "max"
-                stat = dict(row.split() for row in _read(group / "memory.stat").splitlines())
-                limits.append((int(_read(group / limit_file)), int(stat.get(used_key, 0))))
-    return limits
+                yield int(_read(group / limit_file)), int(stat.get(used_key, 0))
+
+
+def _cpu_limits(root: Path) -> Iterator[int]:
+    for group in _cgroups(root, "cpu"):
+        with suppress(ValueError):  # no such files, or "max"
+            quota, period = map(int, " ".join(_read(group / name) for name in _QUOTA_FILES).split())
+            if quota > 0:
+                yield math.ceil(quota / period)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """Our group's folder and each above it, since any of them may set a limit."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount, own = root / "sys/fs/cgroup" / (controllers and controller), Path(path[1:])
+            yield from (mount / folder for folder in (own, *own.parents))
 
 
 def _read(path: Path) -> str:
