@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import time
+import warnings
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -82,6 +83,7 @@ class Server(kserve.ModelServer):
         sys.modules["kserve.protocol.rest.openai.config"] = None  # type: ignore[assignment]
         logging.getLogger("uvicorn.access").propagate = False  # the API logs each request itself
         logging.getLogger("uvicorn.error").addFilter(_is_news)
+        warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe uses it
         routes.install(app, self._service)
         self.start([self._model])
         if self._failure:

@@ -42,7 +42,7 @@ class _Option(NamedTuple):
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[str, Settings]:
     """Return the command and its settings, or raise `StartupError`. --help prints and exits."""
-    leading, options = _split(argv)
+    leading, options = _split([*argv[1:], "--help"] if list(argv[:1]) == ["help"] else argv)
     command = _command(leading)
     if any(option.name in ("h", "help") for option in options):
         print(usage(command), end="")
