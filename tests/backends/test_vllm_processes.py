@@ -1,0 +1,158 @@
+"""vLLM over several processes and nodes, and what is left when one of them fails.
+
+A start takes half a minute, so each test goes on to break the server that it started.
+"""
+
+import contextlib
+import json
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from safetensors.torch import load_file, save_file
+
+from tests.support.checkpoints import reference_logprobs
+from tests.support.server import PATIENCE, free_port, running_server
+from tests.support.vllm import CPU_ENV, CPU_FLAGS, needs_vllm
+
+pytestmark = needs_vllm
+
+PROMPT = [1, *range(20, 170)]
+
+
+def serving(folder, *flags, wait=True):
+    return running_server(folder, *CPU_FLAGS, *flags, env=CPU_ENV, wait=wait)
+
+
+def complete(server, **fields):
+    body = {"model": "tiny", "prompt": PROMPT, "temperature": 0, "ignore_eos": True} | fields
+    return httpx.post(f"{server.url}/v1/completions", json=body, timeout=PATIENCE, trust_env=False)
+
+
+def scores(server, prompt, max_tokens=0):
+    reply = complete(server, prompt=prompt, max_tokens=max_tokens, echo=True, logprobs=1)
+    assert reply.status_code == 200, reply.text
+    return reply.json()["choices"][0]["logprobs"]["token_logprobs"][1:]
+
+
+def assert_exact(server, folder):
+    """Over the prompt and then four greedy tokens, the same as transformers in one process."""
+    tokens = list(PROMPT)
+    for _ in range(4):
+        tokens.append(int(reference_logprobs(folder, tokens)[-1].argmax()))
+    assert scores(server, PROMPT, 4) == pytest.approx(reference_scores(folder, tokens), abs=1e-4)
+
+
+def reference_scores(folder, tokens):
+    return reference_logprobs(folder, tokens)[range(len(tokens) - 1), tokens[1:]].tolist()
+
+
+def family(server):
+    return psutil.Process(server.process.pid).children(recursive=True)
+
+
+def named(server, title):
+    def titled(process):
+        with contextlib.suppress(psutil.Error):
+            return title in " ".join(process.cmdline())
+
+    return [process for process in family(server) if titled(process)]
+
+
+def assert_gone(processes):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    assert processes
+    deadline = time.monotonic() + 60
+    while left := [process for process in processes if alive(process)]:
+        assert time.monotonic() < deadline, left
+        time.sleep(0.1)
+
+
+def changed_copy(folder, copy, change):
+    shutil.copytree(folder, copy)
+    tensors = load_file(copy / "model.safetensors")
+    change(tensors)
+    save_file(tensors, copy / "model.safetensors", {"format": "pt"})
+    return copy
+
+
+def test_one_process_is_exact_and_a_hang_ends_it(tiny):
+    folder = tiny()
+    with serving(
+        folder, "--engine_timeout=15", "--max_model_len=256", "--log_format=json"
+    ) as server:
+        assert_exact(server, folder)
+        full = (PROMPT * 2)[:256]  # leaves no room for the token that vLLM must generate
+        assert scores(server, full) == pytest.approx(reference_scores(folder, full), abs=1e-4)
+
+        processes = family(server)
+        named(server, "EngineCore")[0].suspend()
+        assert complete(server).status_code in (500, 503)
+        assert server.process.wait(PATIENCE) == 1
+        assert "hung" in server.termination_log()
+        assert_gone(processes)
+        messages = [json.loads(line)["message"] for line in server.log().splitlines()]
+        assert any(message.startswith("vLLM: ") for message in messages)
+
+
+def test_tensor_parallel_is_exact_and_a_dead_worker_ends_it(tiny):
+    with serving(tiny(), "--tensor_parallel_size=2") as server:
+        assert_exact(server, tiny())
+
+        processes, workers = family(server), named(server, "Worker_TP")
+        assert len(workers) == 2
+        mapped = [Path(region.path) for worker in workers for region in worker.memory_maps()]
+        workers[1].suspend()
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(complete, server)
+            time.sleep(1)
+            workers[1].kill()
+        assert reply.result().status_code in (500, 503)
+        assert server.process.wait(PATIENCE) == 1
+        assert "vLLM failed" in server.termination_log()
+        assert_gone(processes)
+        assert not [path for path in mapped if path.parent == Path("/dev/shm") and path.exists()]
+
+
+def test_two_nodes_are_exact_and_end_together(tiny):
+    flags = ("--tensor_parallel_size=2", "--nnodes=2", "--master_addr=127.0.0.1")
+    flags += (f"--master_port={free_port()}",)
+    with (
+        serving(tiny(), *flags, "--node_rank=1", wait=False) as second,
+        serving(tiny(), *flags, "--node_rank=0") as first,
+    ):
+        assert_exact(first, tiny())
+        assert second.status("/v2/health/live") == 200
+        assert second.status("/v2/health/ready") == 503
+
+        processes = family(first) + family(second)
+        first.process.kill()
+        second.process.terminate()
+        assert second.process.wait(PATIENCE) == 0
+        assert_gone(processes)
+
+
+@pytest.mark.parametrize(("signal", "status"), [("terminate", 0), ("kill", -9)])
+def test_a_front_that_ends_during_loading_leaves_nothing(tiny, signal, status):
+    with serving(tiny(), wait=False) as server:
+        server.wait_for(lambda: named(server, "multiprocessing.spawn"))
+        processes = family(server)
+        getattr(server.process, signal)()
+        assert server.process.wait(PATIENCE) == status
+        assert_gone(processes)
+
+
+def test_a_broken_tensor_is_named_before_vllm_starts(tiny, tmp_path):
+    name = "model.layers.1.mlp.up_proj.weight"
+    folder = changed_copy(tiny(), tmp_path / "model", lambda all: all[name][3].fill_(float("nan")))
+    with serving(folder, wait=False) as server:
+        assert server.process.wait(PATIENCE) == 1
+        assert name in server.termination_log()
+        assert "Initializing" not in server.log()
