@@ -1,0 +1,100 @@
+"""`ayaserver quantize`: write a smaller checkpoint, all or nothing."""
+
+import secrets
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from safetensors import SafetensorError
+
+from ayaserver.errors import StartupError
+from ayaserver.kernels.matrices import BITS
+from ayaserver.loading.save import save_quantized
+from ayaserver.logs import event, stage
+from ayaserver.placement.checkpoint import Checkpoint, open_checkpoint
+from ayaserver.placement.memory import ITEMSIZE, Footprint, readable
+from ayaserver.settings import Settings
+
+
+def run(settings: Settings) -> int:
+    if settings.quantization not in BITS or not settings.output_dir:
+        raise StartupError("quantize needs --quantization int8 or nf4, and --output_dir.")
+    output = Path(settings.output_dir).expanduser().resolve()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that we clean up
+    with _all_or_nothing(output) as folder:
+        with stage("checkpoint"):
+            checkpoint = open_checkpoint(settings)
+        dtype = (checkpoint.dtype or "float32") if settings.dtype == "auto" else settings.dtype
+        size = _require_room(checkpoint, settings.quantization, dtype, folder)
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        with stage("quantize"), _progress(settings) as advance:
+            save_quantized(checkpoint, settings.quantization, dtype, device, folder, advance)
+    print(f"Wrote {output}: {readable(size)}, from {readable(checkpoint.file_bytes)}.")
+    return 0
+
+
+def _require_room(checkpoint: Checkpoint, quantization: str, dtype: str, folder: Path) -> int:
+    if checkpoint.quantization != "none":
+        raise StartupError(
+            f"{checkpoint.folder} is already quantized ({checkpoint.quantization}). Serve it as it "
+            "is, or quantize the original weights."
+        )
+    if checkpoint.unsupported or not checkpoint.architecture:
+        raise StartupError(
+            f"quantize covers what the torch backend serves. {checkpoint.unsupported}"
+        )
+    size = Footprint(checkpoint.architecture, ITEMSIZE[dtype], quantization, 0).weights
+    if size > (free := shutil.disk_usage(folder).free):
+        raise StartupError(
+            f"The result takes {readable(size)}, and {folder.parent} has {readable(free)} free. "
+            "Free some space, or choose another --output_dir."
+        )
+    return size
+
+
+@contextmanager
+def _all_or_nothing(output: Path) -> Iterator[Path]:
+    """Yield a folder beside `output`, which takes its name only when all went well."""
+    scratch = output.parent / f".{output.name}.partial-{secrets.token_hex(4)}"
+    try:
+        if output.is_mount():
+            raise StartupError(f"{output} is a mount point. Name a new folder inside it.")
+        if output.exists() and (not output.is_dir() or any(output.iterdir())):
+            raise StartupError(f"{output} already holds something. Choose a new --output_dir.")
+        scratch.mkdir(parents=True)
+        yield scratch
+        scratch.replace(output)
+    except (OSError, SafetensorError) as error:
+        raise StartupError(
+            f"{output} cannot be written: {error}. Choose another --output_dir."
+        ) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _progress(settings: Settings) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. In a log, a line for each tenth."""
+    console = Console(stderr=True)
+    as_bar = console.is_terminal and settings.log_format == "text"
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if not as_bar and done * 10 // total > (done - 1) * 10 // total:
+            event("quantizing", tensors_done=done, tensors=total)
+
+    bar = Progress(console=console, disable=not as_bar)
+    task = bar.add_task("Quantizing")
+    if as_bar:
+        bar.start()
+    try:
+        yield advance
+    finally:
+        if as_bar:
+            bar.stop()

@@ -1,0 +1,34 @@
+"""The engine process: `python -m ayaserver.engine FD`, where FD is a socket to the front."""
+
+import os
+import sys
+
+from ayaserver import logs
+from ayaserver.engine.link import Link
+from ayaserver.engine.messages import Failure, Start, Trying
+from ayaserver.errors import StartupError
+
+
+def main() -> None:
+    link = Link(int(sys.argv[1]))
+    start = link.inbox.get()
+    assert isinstance(start, Start)
+    logs.configure(start.settings.log_format)
+    try:
+        # These import torch, which takes seconds: by now, the death of the front is noticed.
+        from ayaserver.engine.loop import Loop
+        from ayaserver.engine.startup import start_engine
+
+        engine, capacity = start_engine(start, lambda accelerator: link.send(Trying(accelerator)))
+        link.send(capacity)
+        Loop(engine, start.checkpoint, link.inbox, link.send).run()
+    except StartupError as error:
+        link.send(Failure(str(error)))
+    except Exception as error:
+        logs.log.exception("The engine failed")
+        link.send(Failure(f"The engine failed with {type(error).__name__}: {error}"))
+    os._exit(1)  # a broken GPU context can hang the interpreter's clean-up
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""Tries each fast path on the card at hand. What fails costs speed and one log line."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from ayaserver.kernels import reference
+from ayaserver.kernels.cases import Cases
+from ayaserver.kernels.check import check_kernel, check_product, summary
+from ayaserver.kernels.matrices import Matrix
+from ayaserver.kernels.suite import NAMES, ROW_BUCKETS, Kernels, product_key
+from ayaserver.layers.decoder import Decoder
+from ayaserver.logs import log
+from ayaserver.placement.architecture import Architecture
+from ayaserver.placement.plan import Plan
+
+T = TypeVar("T")
+
+
+class Trials:
+    """Names each attempt to the front, which starts a new engine without it if this one dies."""
+
+    def __init__(self, disabled: frozenset[str], announce: Callable[[str | None], None]) -> None:
+        self._disabled, self._announce = set(disabled), announce
+
+    def attempt(self, name: str, work: Callable[[], T]) -> T | None:
+        if name in self._disabled:
+            return None
+        self._announce(name)
+        result = failure = None
+        try:
+            result = work()
+        except Exception as error:
+            failure = summary(error)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # raises, with the blame still here, if the context is lost
+        if failure:
+            self._disabled.add(name)
+            log.warning(
+                "Going on more slowly without %s: %s. See `ayaserver doctor`.", name, failure
+            )
+        self._announce(None)
+        return result
+
+
+class Accelerator:
+    """One device's kernels. They start as the references, and are replaced as checks pass."""
+
+    def __init__(self, device: str, model: Architecture, plan: Plan, trials: Trials) -> None:
+        self.kernels = Kernels()
+        self._trials, self._plan = trials, plan
+        widths = {f.name: getattr(model, f.name) for f in fields(Cases) if hasattr(model, f.name)}
+        dtype = getattr(torch, plan.dtype)
+        self._cases = Cases(
+            device=torch.device(device), dtype=dtype, quantization=plan.quantization, **widths
+        )
+        self._has_triton = self._portable = False
+
+    @property
+    def can_be_captured(self) -> bool:
+        """The reference for attention takes its shapes from the host, which a graph cannot."""
+        return self.kernels.attention is not reference.attention
+
+    def check_kernels(self) -> None:
+        device, attempt = self._cases.device, self._trials.attempt
+        self._has_triton = device.type == "cuda" and bool(attempt("Triton", self._start_triton))
+        if not self._has_triton:
+            return
+        for name in NAMES:
+            attempt(f"the {name} kernel", partial(self._adopt, name))
+        if self.kernels.dequantize is reference.dequantize:
+            self._portable = True
+            attempt(
+                "the portable dequantize kernel", partial(self._adopt, "dequantize", portable=True)
+            )
+
+    def tune_products(self, decoder: Decoder) -> None:
+        """Call this with the weights loaded: they are what is timed."""
+        if not self._has_triton or self._cases.dtype == torch.float32:
+            return
+        from ayaserver.kernels.tuning import Tuner, tilings
+
+        device, attempt = self._cases.device, self._trials.attempt
+        tuner = Tuner(replace(self.kernels), self._cases.dtype, device)
+        groups = decoder.matrices(device)
+        if groups:
+            attempt("a choice of BLAS library", partial(tuner.blas_library, groups[0][0][0]))
+        checked, chosen = set(), {}
+
+        def tune(matrices: list[Matrix], gated: bool, rows: int) -> None:
+            first = matrices[0]
+            kernels = [replace(tiling, portable=self._portable) for tiling in tilings(first, rows)]
+            if tiling := tuner.product(matrices, rows, gated, kernels):
+                kind = "none" if isinstance(first, torch.Tensor) else self._plan.quantization
+                if (kind, tiling) not in checked:
+                    check_product(tiling, rows - 3, replace(self._cases, quantization=kind))
+                    checked.add((kind, tiling))
+                chosen[product_key(rows, first, gated)] = tiling
+
+        for rows in ROW_BUCKETS:
+            for matrices, gated in groups:
+                attempt(f"the product kernel for {rows} rows", partial(tune, matrices, gated, rows))
+        self.kernels.products = chosen
+        tuner.save()
+
+    def _start_triton(self) -> object:
+        from ayaserver.kernels.target import target
+
+        return target(self._cases.device)  # builds Triton's driver, which needs a C compiler
+
+    def _adopt(self, name: str, **options: bool) -> None:
+        kernel = partial(getattr(Kernels.triton([name]), name), **options)
+        check_kernel(name, replace(self.kernels, **{name: kernel}), self._cases)  # type: ignore[arg-type]
+        setattr(self.kernels, name, kernel)

@@ -1,0 +1,61 @@
+"""What the front and the engine tell each other, as length-prefixed pickles on a private socket."""
+
+import pickle
+import struct
+
+from msgspec import Struct
+
+from ayaserver.contract import Capacity, Output, Sampling, Stats
+from ayaserver.placement.checkpoint import Checkpoint
+from ayaserver.settings import Settings
+
+HEADER = struct.Struct("<I")
+
+
+class Start(Struct):
+    settings: Settings
+    checkpoint: Checkpoint
+    disabled: frozenset[str]  # accelerators that killed an earlier engine
+
+
+class Submit(Struct):
+    request_id: str
+    prompt: list[int]
+    sampling: Sampling
+
+
+class Cancel(Struct):
+    request_id: str
+
+
+class Trying(Struct):
+    """If the engine dies before its next message, this accelerator is to blame."""
+
+    accelerator: str | None
+
+
+class Failure(Struct):
+    """Ends the start-up or, inside an `Update`, one request."""
+
+    message: str
+    bad_param: str | None = None  # set if the request is at fault
+
+
+class Update(Struct):
+    """Sent after each step, and regularly when idle, so that silence means a hang."""
+
+    results: list[tuple[str, Output | Failure]]
+    stats: Stats
+
+
+Message = Start | Submit | Cancel | Trying | Failure | Capacity | Update
+
+
+def encode(message: Message) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return HEADER.pack(len(body)) + body
+
+
+def decode(body: bytes) -> Message:
+    message: Message = pickle.loads(body)
+    return message

@@ -1,0 +1,66 @@
+"""One sequence's state, from its arrival to its last token."""
+
+import hashlib
+import secrets
+from array import array
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from ayaserver.contract import FinishReason, Logprobs, Sampling
+
+if TYPE_CHECKING:
+    from ayaserver.engine.grammar import Grammar
+
+
+class Request:
+    def __init__(self, request_id: str, prompt: list[int], sampling: Sampling) -> None:
+        self.id, self.sampling = request_id, sampling
+        self.tokens = list(prompt)
+        self.prompt_length = len(prompt)
+        self.seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
+        self.counts: Counter[int] = Counter()  # of generated tokens
+        self.grammar: Grammar | None = None
+        self.ended = False
+
+        self.blocks: list[int] = []
+        self.computed = 0  # tokens whose keys and values are in the cache, or on their way
+        self.cached_tokens: int | None = None  # set on first admission
+        # The device has been asked for the next token, and the host has not read it yet.
+        self.awaits_token = False
+
+        self.scored = 0  # prompt rows whose log-probabilities the device has been asked for
+        self.prompt_logprobs: list[Logprobs] = []
+        self._digests: list[bytes] = []
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) + self.awaits_token
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.prompt_length
+
+    @property
+    def awaits_last_token(self) -> bool:
+        return self.awaits_token and self.generated + 1 >= self.sampling.max_tokens
+
+    @property
+    def is_scoring(self) -> bool:
+        return self.sampling.prompt_logprobs is not None and self.scored < self.prompt_length - 1
+
+    def digests(self, blocks: int, block_tokens: int) -> list[bytes]:
+        """A digest for each of the first full blocks, which covers all tokens up to its end."""
+        for index in range(len(self._digests), blocks):
+            tokens = array("i", self.tokens[index * block_tokens : (index + 1) * block_tokens])
+            before = self._digests[-1] if index else b""
+            self._digests.append(hashlib.sha256(before + tokens.tobytes()).digest())
+        return self._digests[:blocks]
+
+    def append(self, token: int) -> FinishReason | None:
+        self.tokens.append(token)
+        self.counts[token] += 1
+        if token in self.sampling.stop_token_ids:
+            return "stop"
+        if self.grammar and self.grammar.advance(token):
+            return "stop"
+        return "length" if self.generated >= self.sampling.max_tokens else None

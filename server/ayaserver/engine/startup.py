@@ -1,0 +1,87 @@
+"""The engine's start: hardware, plan, kernels, weights, tuning, graphs and a last check."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from ayaserver.contract import Capacity
+from ayaserver.engine.accelerators import Accelerator, Trials
+from ayaserver.engine.core import Engine
+from ayaserver.engine.messages import Start
+from ayaserver.engine.runner import Runner
+from ayaserver.engine.scheduler import Scheduler
+from ayaserver.engine.selfcheck import capture_graphs, check_generation
+from ayaserver.errors import StartupError
+from ayaserver.layers.decoder import Decoder, on
+from ayaserver.loading.load import fill_with_noise, load_weights
+from ayaserver.logs import stage
+from ayaserver.placement import hardware
+from ayaserver.placement.memory import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
+from ayaserver.placement.plan import Plan, log_plan, make_plan, require_fit
+
+
+def start_engine(start: Start, announce: Callable[[str | None], None]) -> tuple[Engine, Capacity]:
+    with stage("plan"):
+        found = hardware.detect()
+        plan = make_plan(start.settings, start.checkpoint, found)
+        require_fit(plan)
+        log_plan(plan)
+    # torch counts the node's cores, and a pod that uses more than its limit is throttled.
+    torch.set_num_threads(min(torch.get_num_threads(), found.host.cpus))
+    try:
+        engine = build_engine(start, plan, Trials(start.disabled, announce))
+    except torch.OutOfMemoryError as error:
+        raise StartupError(
+            "The GPU ran out of memory although the plan fitted. Another process may have taken "
+            "some since. Lower --gpu_memory_utilization or --max_num_batched_tokens. "
+            f"torch said: {error}"
+        ) from error
+    blocks = engine.scheduler.pool.size
+    return engine, Capacity(
+        max_model_len=plan.max_model_len, kv_block_tokens=KV_BLOCK_TOKENS, kv_blocks=blocks
+    )
+
+
+@torch.inference_mode()
+def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
+    settings, model = start.settings, start.checkpoint.architecture
+    assert model, "the backend refuses a checkpoint without one"
+    devices = {name: torch.device(name) for name in plan.device_map.values()}
+    accelerators = {name: Accelerator(name, model, plan, trials) for name in devices}
+    gpus = [name for name in devices if name != "cpu"]
+
+    def each_device(work: Callable[[Accelerator], None]) -> None:
+        for name, accelerator in accelerators.items():
+            with on(devices[name]):
+                work(accelerator)
+        torch.cuda.empty_cache()
+
+    with stage("kernels"):  # before the weights, so that a crash here wastes no load
+        each_device(Accelerator.check_kernels)
+    with stage("weights"):
+        decoder = Decoder(model, plan, {name: a.kernels for name, a in accelerators.items()})
+        if settings.load_format == "dummy":
+            fill_with_noise(decoder)
+        else:
+            load_weights(decoder, start.checkpoint)
+    if gpus:
+        with stage("tuning"):
+            each_device(partial(Accelerator.tune_products, decoder=decoder))
+
+    blocks = plan.kv_cache_tokens // KV_BLOCK_TOKENS
+    decoder.allocate_cache(blocks + SPARE_KV_BLOCKS)
+    runner = Runner(decoder, plan)
+    first = next(iter(devices))
+    if len(devices) == 1 and accelerators[first].can_be_captured and not settings.enforce_eager:
+        with stage("graphs"), on(devices[first]):
+            capture_graphs(runner, plan, trials)
+
+    def new_engine(reuse_prefixes: bool) -> Engine:
+        limits = plan.max_num_seqs, plan.max_num_batched_tokens
+        scheduler = Scheduler(blocks, KV_BLOCK_TOKENS, *limits, reuse_prefixes)
+        return Engine(runner, scheduler, overlap="cpu" not in devices)
+
+    with stage("self-check"):
+        check_generation(new_engine(False), plan)
+    return new_engine(settings.enable_prefix_caching)

@@ -1,0 +1,153 @@
+"""Paged causal attention.
+
+A program takes one KV head, and as rows the query heads that share it, for some tokens of one
+sequence. A prompt is divided among programs by its tokens. A single row has no tokens to divide,
+so its context is divided instead, and a second kernel merges the parts.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ayaserver.kernels.batch import Batch
+from ayaserver.kernels.target import Target, target
+
+MAX_PARTS = 32
+NO_WINDOW = 2**30
+
+
+@triton.jit(do_not_specialize=["first_sequence", "table_width", "head_blocks", "window"])
+def _attend(
+    queries: tl.tensor,
+    cache: tl.tensor,
+    out: tl.tensor,
+    log_sums: tl.tensor,
+    positions: tl.tensor,
+    starts: tl.tensor,
+    tables: tl.tensor,
+    first_sequence: int,
+    table_width: int,
+    head_blocks: int,
+    window: int,
+    scale: float,
+    KV_HEADS: tl.constexpr,
+    GROUP: tl.constexpr,
+    DIM: tl.constexpr,
+    PAGE: tl.constexpr,
+    ROWS: tl.constexpr,
+    IN_PARTS: tl.constexpr,
+) -> None:
+    BLOCK: tl.constexpr = max(triton.next_power_of_2(DIM), 16)
+    TOKENS: tl.constexpr = 1 if IN_PARTS else ROWS // GROUP
+    head, piece, pieces = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
+    sequence = first_sequence + tl.program_id(2)
+    if IN_PARTS:
+        first_row, count = sequence, 1
+    else:  # the last tokens have the most to read, so they start first
+        first_row = tl.load(starts + sequence) + (pieces - 1 - piece) * TOKENS
+        count = tl.minimum(tl.load(starts + sequence + 1) - first_row, TOKENS)
+        if count <= 0:
+            return
+    first_position = tl.load(positions + first_row)
+    length = first_position + count
+    first_page, end_page = tl.maximum(first_position - window + 1, 0) // PAGE, tl.cdiv(length, PAGE)
+    if IN_PARTS:
+        share = tl.cdiv(end_page - first_page, pieces)
+        first_page += piece * share
+        end_page = tl.minimum(end_page, first_page + share)
+
+    rows, dims, offsets = tl.arange(0, ROWS), tl.arange(0, BLOCK)[None, :], tl.arange(0, PAGE)
+    tokens = rows // GROUP
+    vectors = ((first_row + tokens).to(tl.int64) * KV_HEADS + head) * GROUP + rows % GROUP
+    inside = (tokens < count)[:, None] & (dims < DIM)
+    query = tl.load(queries + vectors[:, None] * DIM + dims, inside, 0.0)
+    keys = cache + head.to(tl.int64) * head_blocks * (PAGE * DIM)
+    values = cache + (KV_HEADS + head).to(tl.int64) * head_blocks * (PAGE * DIM)
+    in_page = offsets[:, None] * DIM + dims
+
+    best = tl.full((ROWS,), -1e30, tl.float32)
+    total = tl.zeros((ROWS,), tl.float32)
+    mixed = tl.zeros((ROWS, BLOCK), tl.float32)
+    for page in range(first_page, end_page):
+        at = tl.load(tables + sequence * table_width + page).to(tl.int64) * (PAGE * DIM)
+        # The rest of a block is what its last user left there, which may be NaN.
+        written = (offsets[:, None] < length - page * PAGE) & (dims < DIM)
+        key = tl.load(keys + at + in_page, written, 0.0)
+        value = tl.load(values + at + in_page, written, 0.0)
+        scores = tl.dot(query, key.T, input_precision="ieee")
+        if (page * PAGE + PAGE > first_position) | (page * PAGE < length - window):
+            distance = (first_position - page * PAGE + tokens)[:, None] - offsets[None, :]
+            scores = tl.where((distance >= 0) & (distance < window), scores, -float("inf"))
+        new_best = tl.maximum(best, tl.max(scores, 1) * scale)
+        weights, decay = tl.exp2(scores * scale - new_best[:, None]), tl.exp2(best - new_best)
+        best, total = new_best, total * decay + tl.sum(weights, 1)
+        mixed *= decay[:, None]
+        mixed = tl.dot(weights.to(value.dtype), value, mixed, input_precision="ieee")
+
+    total = tl.maximum(total, 1e-30)  # a part may have had no pages
+    if IN_PARTS:
+        vectors = vectors * pieces + piece
+        tl.store(log_sums + vectors, best + tl.log2(total), tokens < count)
+    tl.store(out + vectors[:, None] * DIM + dims, mixed / total[:, None], inside)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _merge(
+    parts: tl.tensor,
+    log_sums: tl.tensor,
+    out: tl.tensor,
+    count: int,
+    DIM: tl.constexpr,
+    MAX_PARTS: tl.constexpr,
+) -> None:
+    BLOCK: tl.constexpr = triton.next_power_of_2(DIM)
+    vector, pieces, dims = tl.program_id(0), tl.arange(0, MAX_PARTS), tl.arange(0, BLOCK)
+    at, used = vector * count + pieces, pieces < count
+    sums = tl.load(log_sums + at, used, -float("inf"))
+    mixed = tl.load(parts + at[:, None] * DIM + dims, used[:, None] & (dims < DIM), 0.0)
+    weights = tl.exp2(sums - tl.max(sums))
+    tl.store(
+        out + vector * DIM + dims, tl.sum(mixed * weights[:, None], 0) / tl.sum(weights), dims < DIM
+    )
+
+
+def attention(
+    queries: Tensor, cache: Tensor, batch: Batch, scale: float, window: int | None
+) -> Tensor:
+    _, kv_heads, blocks, page, dim = cache.shape
+    heads, card, singles = queries.shape[1], target(queries.device), batch.singles
+    group = heads // kv_heads
+    out = torch.empty_like(queries)
+
+    def launch(first: int, count: int, pieces: int, out: Tensor, log_sums: Tensor | None) -> None:
+        _attend[(kv_heads, pieces, count)](
+            *(queries, cache, out, log_sums, batch.positions, batch.starts, batch.tables, first),
+            *(batch.tables.shape[1], blocks, window or NO_WINDOW, scale / math.log(2)),
+            *(kv_heads, group, dim, page),
+            IN_PARTS=log_sums is not None,
+            **_settings(card, group, dim * queries.itemsize, log_sums is not None),
+        )
+
+    if singles:
+        pieces = min(triton.cdiv(3 * card.processors, singles * kv_heads), MAX_PARTS)
+        parts = queries.new_empty(singles * heads, pieces, dim, dtype=torch.float32)
+        log_sums = parts.new_empty(singles * heads, pieces)
+        launch(0, singles, pieces, parts, log_sums)
+        _merge[(singles * heads,)](parts, log_sums, out, pieces, dim, MAX_PARTS)
+    if prompts := batch.row_counts[singles:]:
+        tokens = _settings(card, group, dim * queries.itemsize, False)["ROWS"] // group
+        launch(singles, len(prompts), triton.cdiv(max(prompts), tokens), out, None)
+    return out.flatten(1)
+
+
+def _settings(card: Target, group: int, head_bytes: int, in_parts: bool) -> dict[str, int]:
+    small_heads = head_bytes <= 256
+    rows = 16 if in_parts else 128 if small_heads else 32
+    return {
+        "ROWS": max(rows, triton.next_power_of_2(group)),
+        "num_warps": 8 if rows == 128 else 4,
+        "num_stages": 3 if card.is_roomy and small_heads else 1,
+    }

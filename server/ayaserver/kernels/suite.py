@@ -1,0 +1,52 @@
+"""The kernels that a device uses: Triton's where they passed their check, else the references."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ayaserver.kernels import reference
+from ayaserver.kernels.matrices import Matrix, QuantizedMatrix
+
+# Each is a function in the module of the same name, and in `reference`.
+NAMES = ("add_norm", "rope", "attention", "swiglu", "dequantize", "sample")
+
+# The product kernel is built for these row counts. Longer inputs go to torch's product.
+ROW_BUCKETS = (16, 32, 64, 128)
+
+
+def product_key(rows: int, matrix: Matrix, gated: bool) -> str:
+    bucket = next((bucket for bucket in ROW_BUCKETS if rows <= bucket), "many")
+    kind = f"{matrix.bits}-bit" if isinstance(matrix, QuantizedMatrix) else "dense"
+    return f"{bucket} rows, {kind} {matrix.shape[0]}x{matrix.shape[1]}{', gated' * gated}"
+
+
+@dataclass
+class Kernels:
+    add_norm: Callable[..., tuple[Tensor, Tensor]] = reference.add_norm
+    rope: Callable[..., Tensor] = reference.rope
+    attention: Callable[..., Tensor] = reference.attention
+    swiglu: Callable[..., Tensor] = reference.swiglu
+    dequantize: Callable[..., Tensor] = reference.dequantize
+    sample: Callable[..., Tensor] = reference.sample
+    # By `product_key`, wherever the product kernel was timed faster than torch.
+    products: Mapping[str, Callable[[Tensor, Matrix, bool], Tensor]] = field(default_factory=dict)
+
+    @classmethod
+    def triton(cls, names: Iterable[str] = NAMES) -> "Kernels":
+        return cls(
+            **{name: getattr(import_module(f"{__package__}.{name}"), name) for name in names}
+        )
+
+    def linear(self, x: Tensor, matrix: Matrix, gated: bool = False) -> Tensor:
+        """`x` times the transposed matrix. If `gated`, SwiGLU of the result's two halves."""
+        if self.products and (product := self.products.get(product_key(len(x), matrix, gated))):
+            return product(x, matrix, gated)
+        result = functional.linear(x, self.dense(matrix, x.dtype))
+        return self.swiglu(result) if gated else result
+
+    def dense(self, matrix: Matrix, dtype: torch.dtype) -> Tensor:
+        return self.dequantize(matrix, dtype) if isinstance(matrix, QuantizedMatrix) else matrix

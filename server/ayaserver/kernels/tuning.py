@@ -1,0 +1,132 @@
+"""Chooses how to multiply, by a brief timing on the card at hand. The choices are kept on disk."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import triton
+from torch import Tensor
+from torch.nn import functional
+
+from ayaserver.kernels.matrices import Matrix, QuantizedMatrix
+from ayaserver.kernels.product import Tiling
+from ayaserver.kernels.suite import Kernels, product_key
+from ayaserver.kernels.target import target
+from ayaserver.logs import log
+
+SPLITS = (1, 2, 3, 4, 6, 8)
+# A timing goes through this much of different layers' weights, so that no cache holds them.
+TIMED_BYTES = 2**29
+
+# By bits (0 is dense) and rows of input: outputs, strips, warps and stages.
+_ROOMY = {
+    (0, 16): [(64, 2, 4, 4)],
+    (0, 32): [(64, 2, 4, 4)],
+    (0, 64): [(64, 2, 4, 4)],
+    (8, 16): [(64, 2, 4, 4)],
+    (8, 32): [(64, 2, 4, 4)],
+    (8, 64): [(64, 2, 4, 3)],
+    (8, 128): [(128, 1, 8, 4)],
+    (4, 16): [(64, 2, 4, 4)],
+    (4, 32): [(64, 2, 4, 4)],
+    (4, 64): [(64, 2, 4, 3)],
+    (4, 128): [(128, 1, 8, 4)],
+}
+# For 64 KiB of shared memory, by rows of input.
+_TIGHT = {
+    16: [(64, 2, 4, 2), (64, 4, 4, 1), (32, 2, 2, 2)],
+    32: [(64, 2, 4, 2), (128, 1, 4, 2)],
+    64: [(64, 1, 4, 2), (128, 1, 8, 2)],
+    128: [(64, 1, 8, 1)],
+}
+
+
+def tilings(matrix: Matrix, rows: int) -> list[Tiling]:
+    """The kernels worth compiling for the matrix's format and card."""
+    bits = matrix.bits if isinstance(matrix, QuantizedMatrix) else 0
+    options = _ROOMY.get((bits, rows), []) if target(matrix.device).is_roomy else _TIGHT[rows]
+    return [Tiling(rows, *option) for option in options]
+
+
+def microseconds(work: Callable[[], object], launches: int) -> float:
+    """The device's time for `work`, free of the host's time for its launches."""
+    times = []
+    for _ in range(3):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        torch.cuda._sleep(launches * 100_000)  # the launches queue up behind this
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1000)
+    return min(times)
+
+
+class Tuner:
+    def __init__(self, kernels: Kernels, dtype: torch.dtype, device: torch.device) -> None:
+        self._kernels, self._dtype, self._device = kernels, dtype, device
+        card = torch.cuda.get_device_properties(device)
+        facts = card.name, card.multi_processor_count, dtype, torch.__version__, triton.__version__
+        code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        digest = hashlib.sha256(repr(facts).encode() + code).hexdigest()[:16]
+        self._file = Path(triton.knobs.cache.dir, f"ayaserver-tuning-{digest}.json")
+        self._choices: dict[str, str] = {}
+        with suppress(OSError, ValueError, TypeError):  # a lost or damaged file costs only time
+            self._choices = dict(json.loads(self._file.read_text()))
+
+    def blas_library(self, matrix: Matrix) -> str:
+        """Make torch use its faster BLAS library. hipBLASLt can be slow on partitioned cards."""
+        dense = self._kernels.dense(matrix, self._dtype)
+        inputs = [self._input(rows, dense) for rows in (16, 2048)]
+
+        def cost(library: str) -> float:
+            torch.backends.cuda.preferred_blas_library(library)
+            short, long = (microseconds(lambda x=x: functional.linear(x, dense), 1) for x in inputs)  # type: ignore[misc]
+            return short * long
+
+        library = self._choose(f"library for {tuple(dense.shape)}", ["cublas", "cublaslt"], cost)
+        torch.backends.cuda.preferred_blas_library(library)
+        return library
+
+    def product(
+        self, matrices: Sequence[Matrix], rows: int, gated: bool, kernels: Sequence[Tiling]
+    ) -> Tiling | None:
+        """The fastest way for `matrices`, which are alike. None stands for torch's product."""
+        first = matrices[0]
+        size = (first.words if isinstance(first, QuantizedMatrix) else first).nbytes
+        timed, x = matrices[: min(TIMED_BYTES // size + 1, 16)], self._input(rows, first)
+        options = {repr(option): option for option in (None, *self._splittings(kernels, first))}
+
+        def cost(name: str) -> float:
+            product = options[name] or self._kernels.linear
+            return microseconds(lambda: [product(x, m, gated) for m in timed], len(timed))
+
+        return options[self._choose(product_key(rows, first, gated), list(options), cost)]
+
+    def save(self) -> None:
+        scratch = self._file.with_suffix(f".{os.urandom(4).hex()}")  # pods may share the folder
+        try:
+            scratch.write_text(json.dumps(self._choices, indent=1))
+            scratch.replace(self._file)
+        except OSError as error:
+            log.warning("Timings are not kept for the next start: %s. Set TRITON_CACHE_DIR.", error)
+
+    def _choose(self, key: str, options: list[str], cost: Callable[[str], float]) -> str:
+        if self._choices.get(key) not in options:
+            self._choices[key] = min(options, key=cost)
+        return self._choices[key]
+
+    def _splittings(self, kernels: Sequence[Tiling], matrix: Matrix) -> Iterator[Tiling]:
+        enough = 16 * target(self._device).processors
+        for tiling in (replace(kernel, splits=splits) for kernel in kernels for splits in SPLITS):
+            programs = tiling.splits * tiling.tiles(matrix)
+            if tiling.suits(matrix) and (tiling.splits == 1 or programs <= enough):
+                yield tiling
+
+    def _input(self, rows: int, matrix: Matrix) -> Tensor:
+        return torch.randn(rows, matrix.shape[1], dtype=self._dtype, device=self._device)

@@ -1,0 +1,107 @@
+"""Writes a quantized copy of a checkpoint, which transformers with bitsandbytes also loads."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ayaserver.kernels.matrices import BITS
+from ayaserver.loading import formats
+from ayaserver.loading.reader import Reader, slabs
+from ayaserver.loading.scan import cast_and_scan, require_content
+from ayaserver.placement.checkpoint import Checkpoint
+
+SHARD_BYTES = 2 * 2**30
+# The tokenizer and generation settings, and the terms that go with the weights.
+_KEPT = (
+    "*token*.json",
+    "*.jinja",
+    "chat_template.json",
+    "generation_config.json",
+    "LICENSE*",
+    "NOTICE*",
+)
+
+
+def save_quantized(
+    checkpoint: Checkpoint,
+    quantization: str,
+    dtype: str,
+    device: torch.device,
+    folder: Path,
+    advance: Callable[[int, int], None],
+) -> None:
+    """Fill the empty `folder`, calling `advance` with the tensors done and their number."""
+    files: dict[str, str] = {}
+    shard: dict[str, Tensor] = {}
+    total_bytes = 0
+
+    def flush() -> None:
+        name = f"model-{len(set(files.values())) + 1:05}.safetensors"
+        save_file(shard, folder / name, {"format": "pt"})
+        shutil.copymode(folder / "config.json", folder / name)  # safetensors ignores the umask
+        files.update(dict.fromkeys(shard, name))
+        shard.clear()
+
+    _write_small_files(checkpoint, quantization, dtype, folder)
+    for tensors in _convert(checkpoint, quantization, dtype, device, advance):
+        size = sum(tensor.nbytes for tensor in tensors.values())
+        if shard and size + sum(tensor.nbytes for tensor in shard.values()) > SHARD_BYTES:
+            flush()
+        shard |= tensors
+        total_bytes += size
+    flush()
+    index = {"metadata": {"total_size": total_bytes}, "weight_map": files}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
+
+
+def _convert(
+    checkpoint: Checkpoint,
+    quantization: str,
+    dtype: str,
+    device: torch.device,
+    advance: Callable[[int, int], None],
+) -> Iterator[dict[str, Tensor]]:
+    """For each weight, the tensors that stand for it."""
+    reader, model = Reader(checkpoint.shards), checkpoint.architecture
+    redundant = "lm_head.weight" if model and model.tied_embeddings else None
+    names = [name for name in reader.names() if name.endswith(".weight") and name != redundant]
+    for done, name in enumerate(names, 1):
+        parts: list[tuple[Tensor, ...]] = []
+        total, is_linear = 0.0, name.endswith("_proj.weight")
+        for rows in slabs(reader.shape(name)):
+            saved = reader.rows(name, rows, device)
+            weights, norm = cast_and_scan(reader, name, saved, getattr(torch, dtype))
+            total += norm
+            pieces = formats.quantize(weights, BITS[quantization]) if is_linear else (weights,)
+            parts.append(tuple(piece.cpu() for piece in pieces))
+        require_content(reader, name, total)
+        whole = [torch.cat(column) for column in zip(*parts, strict=True)]
+        yield (
+            formats.saved_tensors(name, formats.Quantized(*whole), dtype)
+            if is_linear
+            else {name: whole[0]}
+        )
+        advance(done, len(names))
+
+
+def _write_small_files(checkpoint: Checkpoint, quantization: str, dtype: str, folder: Path) -> None:
+    for source in (checkpoint.folder, checkpoint.tokenizer_folder):
+        for path in (path for pattern in _KEPT for path in source.glob(pattern) if path.is_file()):
+            shutil.copyfile(path, folder / path.name)
+        if (templates := source / "additional_chat_templates").is_dir():
+            shutil.copytree(templates, folder / templates.name, dirs_exist_ok=True)
+    options: dict[str, object] = {"load_in_8bit": True}
+    if quantization == "nf4":
+        options = {
+            "load_in_4bit": True,
+            "bnb_4bit_quant_type": "nf4",
+            "bnb_4bit_compute_dtype": dtype,
+        }
+    config = {key: value for key, value in checkpoint.config.items() if key != "torch_dtype"}
+    config |= {"dtype": dtype, "quantization_config": {"quant_method": "bitsandbytes", **options}}
+    (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -1,0 +1,88 @@
+import json
+
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from ayaserver.contract import Sampling
+from ayaserver.engine.grammar import GrammarCompiler
+from ayaserver.engine.request import Request
+from tests.support.checkpoints import reference_logprobs
+from tests.support.engine import generate, make_engine, random_prompt
+
+
+@pytest.fixture(scope="module")
+def engine(tiny):
+    return make_engine(tiny("llama"))
+
+
+def test_a_seed_gives_the_same_tokens_in_any_company(engine):
+    job = random_prompt(9), Sampling(max_tokens=30, seed=7, top_p=0.9, temperature=1.3)
+    others = [(random_prompt(20, seed=n), Sampling(max_tokens=9 * n, top_k=n)) for n in range(1, 5)]
+    (alone,) = generate(engine, job)
+    assert generate(engine, *others[:2], job, *others[2:], steps_apart=1)[2].tokens == alone.tokens
+    assert len(set(alone.tokens)) > 15
+    unseeded = generate(engine, *[(job[0], Sampling(max_tokens=30))] * 2)
+    assert unseeded[0].tokens != unseeded[1].tokens
+
+
+def test_penalties_and_bias_follow_their_definitions(engine, tiny):
+    prompt, bias = random_prompt(40), {11: 6.0, 12: 5.0}
+    penalties = {"presence_penalty": 0.3, "frequency_penalty": 0.8}
+    sampling = Sampling(max_tokens=25, temperature=0, logit_bias=bias, **penalties)
+    (result,) = generate(engine, (prompt, sampling))
+    scores = reference_logprobs(tiny("llama"), prompt + result.tokens)[len(prompt) - 1 : -1]
+    counts = torch.zeros(300)
+    for row, token in zip(scores, result.tokens, strict=True):
+        row[list(bias)] += torch.tensor(list(bias.values()))
+        assert token == (row - 0.3 * (counts > 0) - 0.8 * counts).argmax()
+        counts[token] += 1
+    assert counts[11] > 1 and len(counts.nonzero()) > 3
+
+
+def test_a_strong_repetition_penalty_avoids_the_prompt_and_the_output(engine):
+    prompt = random_prompt(60)
+    sampling = Sampling(max_tokens=30, temperature=0, repetition_penalty=1e300)
+    (result,) = generate(engine, (prompt, sampling))
+    assert len(set(result.tokens) - set(prompt)) == 30
+
+
+def test_min_tokens_holds_back_a_stop_token(engine):
+    sampling = Sampling(max_tokens=9, min_tokens=4, stop_token_ids=(5,), logit_bias={5: 100.0})
+    (result,) = generate(engine, ([1], sampling))
+    assert (result.tokens.index(5), len(result.tokens), result.finish_reason) == (4, 5, "stop")
+
+
+def test_a_prompt_of_the_whole_context_is_scored(engine):
+    (result,) = generate(engine, (random_prompt(512), Sampling(max_tokens=0, prompt_logprobs=0)))
+    assert (result.tokens, len(result.prompt_logprobs), result.finish_reason) == ([], 511, "length")
+
+
+def test_a_schema_is_followed(engine, tiny):
+    fields = {"ok": {"type": "boolean"}, "kind": {"enum": ["é", "猫"]}}
+    schema = {"properties": fields, "required": list(fields), "additionalProperties": False}
+    request = Request("0", [1], Sampling(max_tokens=60, seed=0))
+    compiler = GrammarCompiler(tiny("llama"), 300, (2,))
+    request.grammar = compiler.compile(json.dumps(schema | {"type": "object"}))
+    engine.scheduler.add(request)
+    while engine.busy:
+        engine.step()
+    assert engine.scheduler.pool.free == engine.scheduler.pool.size
+    text = AutoTokenizer.from_pretrained(tiny("llama")).decode(request.tokens[1:])
+    assert json.loads(text)["kind"] in ("é", "猫")
+
+
+def test_non_finite_logits_fail_one_request_and_leave_no_trace(tiny):
+    engine = make_engine(tiny("llama"), kv_cache_tokens=256, max_model_len=256)
+    sampling = Sampling(max_tokens=8, temperature=0, logprobs=0)
+    good = [4] * 70
+    (before,) = generate(engine, (good[:3], sampling))
+    with torch.inference_mode():
+        engine.runner.decoder.embeddings[299] = torch.nan
+    bad, beside = generate(
+        engine, ([*good, 299], Sampling(max_tokens=8, top_p=0.5)), (good[:3], sampling)
+    )
+    assert "not finite" in bad.failure
+    assert not bad.tokens
+    after = generate(engine, *[(good[:3], sampling)] * 4)
+    assert [result.tokens for result in (beside, *after)] == [before.tokens] * 5

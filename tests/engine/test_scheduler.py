@@ -1,0 +1,89 @@
+"""The scheduler and its blocks, against a cache that stores each slot's whole prefix."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ayaserver.contract import Sampling
+from ayaserver.engine.blocks import SPARE_BLOCK, BlockPool
+from ayaserver.engine.request import Request
+from ayaserver.engine.scheduler import Scheduler
+
+BLOCK = 4
+
+arrivals = st.lists(
+    st.tuples(
+        st.lists(st.integers(0, 1), min_size=1, max_size=14),  # few values, so prefixes are shared
+        st.integers(1, 10),  # max_tokens
+        st.integers(0, 8),  # the step of arrival
+        st.none() | st.integers(0, 12),  # steps until the client leaves
+    ),
+    min_size=1,
+    max_size=10,
+)
+
+
+def next_token(prefix):
+    return (sum(prefix) + len(prefix) // 3) % 2
+
+
+@settings(max_examples=400)
+@given(arrivals, st.integers(6, 12), st.integers(1, 5), st.integers(1, 20), st.booleans())
+def test_every_row_reads_its_own_prefix(arrivals, blocks, max_running, budget, reuse):
+    scheduler = Scheduler(blocks, BLOCK, max_running, budget, reuse)
+    requests = [Request("", prompt, Sampling(max_tokens=n)) for prompt, n, _, _ in arrivals]
+    cache, in_flight = {}, {}
+    for now in range(2000):
+        for request, (_, _, arrival, patience) in zip(requests, arrivals, strict=True):
+            if now == arrival:
+                scheduler.add(request)
+            if patience is not None and now == arrival + patience:
+                scheduler.end(request)
+
+        chunks = scheduler.schedule()
+        assert sum(chunk.rows for chunk in chunks) <= budget
+        assert len(scheduler.running) <= max_running
+        held = {block for request in scheduler.running for block in request.blocks}
+        assert SPARE_BLOCK not in held
+        assert len(held) + scheduler.pool.free == blocks
+
+        def slot(request, position):
+            return request.blocks[position // BLOCK], position % BLOCK
+
+        known = {c.request: c.request.tokens + in_flight.get(c.request, []) for c in chunks}
+        for request, start, end, _ in chunks:
+            assert start < end
+            cache |= {slot(request, n): known[request][: n + 1] for n in range(start, end)}
+        for request, _, end, _ in chunks:
+            assert all(cache[slot(request, n)] == known[request][: n + 1] for n in range(end))
+
+        # As on a GPU, a step's tokens are read only after the next step has been scheduled.
+        for request, (token,) in in_flight.items():
+            request.awaits_token = False
+            if not request.ended and request.append(token):
+                scheduler.end(request)
+        sampled = [chunk.request for chunk in chunks if chunk.samples and not chunk.request.ended]
+        in_flight = {request: [next_token(known[request])] for request in sampled}
+        for request in in_flight:
+            request.awaits_token = True
+        if all(request.ended for request in requests):
+            break
+
+    assert scheduler.pool.free == blocks
+    assert not scheduler.running and not scheduler.waiting
+    for request, (_, max_tokens, _, patience) in zip(requests, arrivals, strict=True):
+        assert request.ended
+        assert patience is not None or request.generated == max_tokens
+
+
+def test_empty_blocks_are_used_before_cached_ones_and_a_prefix_loses_its_end_first():
+    pool = BlockPool(3)
+    first, second, partial = pool.take(3)
+    pool.remember(first, b"a")
+    pool.remember(second, b"ab")
+    pool.release([first, second, partial])
+    assert pool.take(1) == [partial]
+    assert pool.find([b"a", b"ab"]) == [first, second]
+    assert pool.take(1) == [second]
+    assert pool.find([b"a", b"ab"]) == [first]
+    assert pool.take(1, shared=[first]) is None
+    assert pool.free == 1

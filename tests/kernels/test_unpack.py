@@ -1,0 +1,41 @@
+"""Each vendor's way to unpack weights, with its instructions emulated by the interpreter."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from ayaserver.kernels import dequantize, reference, unpack
+from ayaserver.kernels.cases import Cases
+from ayaserver.kernels.target import Target
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs the interpreter")
+
+
+@triton.jit
+def permute(low, high, choice, VENDOR: tl.constexpr):
+    both = ((tl.cast(high, tl.int64) + choice * 0) << 32) | (tl.cast(low, tl.int64) & 0xFFFFFFFF)
+    result = tl.zeros_like(both)
+    for place in tl.static_range(4):
+        # The values above 7 mean other things on both vendors' cards.
+        index = (choice >> (4 * place)) & 15 if VENDOR == "cuda" else (choice >> (8 * place)) & 255
+        result |= tl.where(index < 8, (both >> (8 * (index & 7))) & 255, 255) << (8 * place)
+    return result.to(tl.int32)
+
+
+@triton.jit
+def and_or(x, MASK: tl.constexpr, BITS: tl.constexpr, VENDOR: tl.constexpr):
+    return x & MASK | BITS
+
+
+@pytest.mark.parametrize("quantization", ["int8", "nf4"])
+@pytest.mark.parametrize("vendor", ["cuda", "hip"])
+def test_vendor_path_matches_reference(monkeypatch, vendor, quantization):
+    monkeypatch.setattr(unpack, "_permute", permute)
+    monkeypatch.setattr(unpack, "_and_or", and_or)
+    monkeypatch.setattr(dequantize, "target", lambda device: Target(vendor, 65536, 8))
+    matrix = Cases(device=torch.device("cpu"), quantization=quantization).matrix(70, 128)
+    expected = reference.dequantize(matrix, torch.float16)
+    torch.testing.assert_close(
+        dequantize.dequantize(matrix, torch.float16), expected, rtol=2e-3, atol=1e-6
+    )

@@ -1,0 +1,168 @@
+"""Our quantization and bitsandbytes' own, in both directions."""
+
+import shutil
+
+import pytest
+import torch
+from bitsandbytes import functional as bnb
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
+from ayaserver.commands import quantize as command
+from ayaserver.contract import Sampling
+from ayaserver.errors import StartupError
+from ayaserver.kernels.matrices import BITS, QuantizedMatrix
+from ayaserver.kernels.reference import dequantize
+from ayaserver.loading import formats, reader, save
+from ayaserver.loading.bitsandbytes import probe
+from ayaserver.settings import Settings
+from tests.support.checkpoints import make_checkpoint, make_tokenizer, reference_logprobs
+from tests.support.engine import (
+    DEVICE,
+    errors_against,
+    generate,
+    make_engine,
+    needs_gpu,
+    random_prompt,
+)
+
+JOB = random_prompt(80), Sampling(max_tokens=8, seed=0, logprobs=3, prompt_logprobs=3)
+NF4 = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
+FORMATS = {
+    "int8": {"load_in_8bit": True},
+    "nf4": NF4,
+    "double": NF4 | {"bnb_4bit_use_double_quant": True},
+}
+
+
+@pytest.fixture(autouse=True)
+def many_slabs(monkeypatch):
+    monkeypatch.setattr(reader, "SLAB_VALUES", 1)
+
+
+def save_with_bitsandbytes(source, folder, kind):
+    config = BitsAndBytesConfig(**FORMATS[kind])
+    model = AutoModelForCausalLM.from_pretrained(
+        source, quantization_config=config, device_map=DEVICE
+    )
+    model.save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def their_logprobs(folder, result, dtype=torch.float32):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map=DEVICE)
+    for module in model.modules():
+        module.support_avx512bf16_for_cpu = False  # that path rounds to bfloat16
+    with torch.no_grad():
+        logits = model(torch.tensor([result.prompt + result.tokens], device=DEVICE)).logits[0]
+    return logits.float().log_softmax(-1).cpu()
+
+
+def quantize(source, output, quantization="nf4"):
+    settings = Settings(model_dir=str(source), quantization=quantization, output_dir=str(output))
+    assert command.run(settings) == 0
+    return output
+
+
+@pytest.mark.parametrize("shape", [(64, 192), (37, 200), (5, 6)])
+@pytest.mark.parametrize("quantization", BITS)
+def test_same_values_as_bitsandbytes(quantization, shape):
+    weights = torch.randn(shape, generator=torch.Generator().manual_seed(0)).half()
+    weights[1] = 0
+    if quantization == "nf4":
+        expected = bnb.dequantize_4bit(*bnb.quantize_4bit(weights.float(), quant_type="nf4"))
+    else:
+        codes, maxima, _ = bnb.int8_vectorwise_quant(weights.float())
+        expected = codes * maxima[:, None] / 127
+    ours = formats.quantize(weights, BITS[quantization])
+    matrix = QuantizedMatrix.empty(BITS[quantization], *shape, weights.device)
+    matrix.write(0, ours.codes, ours.scales())
+    torch.testing.assert_close(dequantize(matrix, torch.float32), expected)
+
+
+@pytest.mark.parametrize("sizes", [{}, {"intermediate_size": 200}], ids=["whole", "ragged"])
+@pytest.mark.parametrize("kind", ["nf4", "double"])
+def test_a_saved_nf4_checkpoint_matches_transformers(tmp_path, kind, sizes):
+    source = make_checkpoint(tmp_path / "source", **sizes)
+    folder = save_with_bitsandbytes(source, tmp_path / "saved", kind)
+    (result,) = generate(make_engine(folder), JOB)
+    assert errors_against(their_logprobs(folder, result), result).max() < 1e-3
+
+
+def test_int8_is_at_least_as_close_to_float32_as_bitsandbytes(tiny, tmp_path):
+    folder = save_with_bitsandbytes(tiny("llama"), tmp_path, "int8")
+    for engine in (make_engine(folder), make_engine(tiny("llama"), quantization="int8")):
+        (result,) = generate(engine, JOB)
+        exact = reference_logprobs(tiny("llama"), result.prompt + result.tokens)
+        theirs = (their_logprobs(folder, result) - exact).square().mean()
+        assert 0 < errors_against(exact, result).square().mean() <= theirs
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("quantization", BITS)
+def test_packed_products_in_graphs_match_float32(tiny, quantization, dtype, caplog):
+    engine = make_engine(tiny(), quantization=quantization, dtype=dtype)
+    assert engine.runner.graphs
+    assert engine.runner.decoder.kernels[DEVICE].products
+    (result,) = generate(engine, JOB)
+    exact = make_engine(tiny(), quantization=quantization, dtype=dtype, device_map="cpu")
+    scoring = Sampling(max_tokens=0, prompt_logprobs=0)
+    (expected,) = generate(exact, (result.prompt + result.tokens, scoring))
+    pairs = zip(result.prompt_logprobs + result.logprobs, expected.prompt_logprobs, strict=True)
+    worst = max(abs(ours.chosen - theirs.chosen) for ours, theirs in pairs)
+    assert worst < 20 * torch.finfo(getattr(torch, dtype)).eps
+    assert "more slowly" not in caplog.text
+
+
+def test_nf4_blocks_of_128_load(tiny, tmp_path):
+    folder = quantize(tiny(), tmp_path / "out")
+    original, (shard,) = load_file(tiny() / "model.safetensors"), folder.glob("*.safetensors")
+    tensors, name = load_file(shard), "model.layers.0.mlp.down_proj.weight"
+    packed, state = bnb.quantize_4bit(original[name], blocksize=128, quant_type="nf4")
+    tensors |= {name: packed} | {f"{name}.{k}": v for k, v in state.as_dict(packed=True).items()}
+    save_file(tensors, shard)
+    loaded = dequantize(make_engine(folder).runner.decoder.layers[0].down, torch.float32)
+    torch.testing.assert_close(loaded.cpu(), bnb.dequantize_4bit(packed, state))
+
+
+@pytest.mark.parametrize("family", ["cohere", "llama"])
+@pytest.mark.parametrize("quantization", BITS)
+def test_quantize_writes_what_both_load(tiny, tmp_path, monkeypatch, quantization, family):
+    monkeypatch.setattr(save, "SHARD_BYTES", 600_000)
+    folder = quantize(tiny(family), tmp_path / "new" / "out", quantization)
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    (saved,) = generate(make_engine(folder), JOB)
+    (direct,) = generate(make_engine(tiny(family), quantization=quantization), JOB)
+    assert saved.prompt_logprobs == direct.prompt_logprobs
+    # bitsandbytes' int8 also rounds the activations.
+    limit = 1e-3 if quantization == "nf4" else 0.3
+    assert errors_against(their_logprobs(folder, saved), saved).max() < limit
+    assert (folder / "chat_template.jinja").exists()
+
+
+def test_quantize_leaves_nothing_when_it_fails(tiny, tmp_path):
+    source = shutil.copytree(tiny(), tmp_path / "source")
+    tensors = load_file(source / "model.safetensors")
+    tensors["model.norm.weight"][0] = torch.nan
+    save_file(tensors, source / "model.safetensors")
+    with pytest.raises(StartupError, match=r"model\.norm\.weight"):
+        quantize(source, tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+
+
+def test_quantize_overwrites_nothing_and_does_not_quantize_twice(tiny, tmp_path):
+    folder = quantize(tiny(), tmp_path / "out")
+    with pytest.raises(StartupError, match="already holds something"):
+        quantize(tiny(), folder, "int8")
+    with pytest.raises(StartupError, match="already quantized"):
+        quantize(folder, tmp_path / "again")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_the_probe_survives_a_library_that_exits(tmp_path, monkeypatch):
+    assert probe(DEVICE) is None
+    (tmp_path / "bitsandbytes.py").write_text("raise SystemExit('invalid device function')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert probe(DEVICE) == "invalid device function"

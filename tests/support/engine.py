@@ -1,0 +1,71 @@
+"""The torch engine in the test's own process: on the GPU if there is one."""
+
+import pytest
+import torch
+
+from ayaserver.engine.messages import Failure, Start
+from ayaserver.engine.request import Request
+from ayaserver.engine.startup import start_engine
+from ayaserver.placement.checkpoint import open_checkpoint
+from ayaserver.settings import Settings
+
+DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+
+
+def make_engine(folder, disabled=(), **options):
+    defaults = {"dtype": "float32", "kv_cache_tokens": 2048, "max_num_seqs": 16}
+    settings = Settings(model_dir=str(folder), **(defaults | options))
+    start = Start(settings, open_checkpoint(settings), frozenset(disabled))
+    return start_engine(start, lambda accelerator: None)[0]
+
+
+class Result:
+    def __init__(self, prompt):
+        self.prompt, self.tokens, self.logprobs, self.prompt_logprobs = prompt, [], [], []
+        self.finish_reason = self.failure = self.cached_tokens = None
+
+    def add(self, output):
+        if isinstance(output, Failure):
+            self.failure = output.message
+            return
+        self.tokens += output.token_ids
+        self.logprobs += output.logprobs or []
+        self.prompt_logprobs += output.prompt_logprobs or []
+        self.finish_reason, self.cached_tokens = output.finish_reason, output.cached_tokens
+
+
+def generate(engine, *jobs, steps_apart=0):
+    """Run (prompt, sampling) pairs together, each arriving some steps after the one before."""
+    results = [Result(prompt) for prompt, _ in jobs]
+
+    def step():
+        for index, output in engine.step():
+            results[int(index)].add(output)
+
+    for index, (prompt, sampling) in enumerate(jobs):
+        engine.scheduler.add(Request(str(index), prompt, sampling))
+        for _ in range(steps_apart):
+            step()
+    while engine.busy:
+        step()
+    return results
+
+
+def random_prompt(length, seed=0):
+    return torch.randint(300, (length,), generator=torch.Generator().manual_seed(seed)).tolist()
+
+
+def errors_against(expected, result):
+    """How far each reported log-probability is from `expected`: [tokens, vocabulary]."""
+    sequence = result.prompt + result.tokens
+    reported = result.prompt_logprobs + result.logprobs
+    first = 0 if result.prompt_logprobs else len(result.prompt) - 1
+    assert len(reported) == len(sequence) - 1 - first
+    return torch.tensor(
+        [
+            abs(value - expected[position, token].item())
+            for position, entry in enumerate(reported, first)
+            for token, value in [(sequence[position + 1], entry.chosen), *entry.top]
+        ]
+    )
