@@ -86,7 +86,7 @@ def test_live_while_loading_then_ready_with_a_quiet_staged_log(tiny):
             httpx.post(f"{server.url}/v2/repository/models/tiny/{verb}")
             assert complete(server).status_code == 200
 
-        sockets = psutil.Process(server.process.pid).net_connections()
+        sockets = psutil.Process(server.process.pid).connections()
         listening = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
         assert [f"http://{host}:{port}" for host, port in listening] == [server.url]
 
