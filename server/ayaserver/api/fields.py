@@ -37,14 +37,12 @@ _INSTEAD = {
 }
 # Values that ask for nothing, where that is not false, zero or empty.
 _NEUTRAL: dict[str, tuple[object, ...]] = {
-    "best_of": (1,),
     "num_beams": (1,),
     "length_penalty": (1,),
     "typical_p": (1,),
     "tool_choice": ("none", "auto"),
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
-    "do_sample": (True,),
     "add_generation_prompt": (),
     "spaces_between_special_tokens": (True, False),
 }
@@ -103,7 +101,11 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
 def _require_neutral(name: str, given: dict[str, Any]) -> None:
     value = given[name]
     neutral = value in _NEUTRAL[name] if name in _NEUTRAL else not value
-    if not neutral and not (name == "best_of" and value == given.get("n")):
+    if name == "best_of":
+        neutral = value in (1, given.get("n"))
+    elif name == "do_sample":
+        neutral = value == (given.get("temperature") != 0)
+    if not neutral:
         raise unsupported(name, _INSTEAD.get(name, "Leave it out."))
 
 

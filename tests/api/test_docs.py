@@ -1,0 +1,29 @@
+from pathlib import Path
+
+from ayaserver.api import fields, limits
+from ayaserver.api.requests import ChatRequest, PredictRequest
+from ayaserver.contract import Capacity, Stats
+from ayaserver.metrics import Metrics
+
+PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+
+
+def test_every_field_is_on_the_page():
+    names = {*ChatRequest.__struct_fields__, *PredictRequest.__struct_fields__}
+    assert {
+        name for name in names | fields.KNOWN | fields.LABELS if f"`{name}`" not in PAGE
+    } == set()
+
+
+def test_every_limit_is_on_the_page():
+    table = PAGE.partition("## Limits")[2].partition("## Errors")[0]
+    values = {name: value for name, value in vars(limits).items() if name.isupper()}
+    assert {name for name, value in values.items() if f"| {value:,} " not in table} == set()
+
+
+def test_every_metric_is_on_the_page():
+    metrics = Metrics("tiny")
+    metrics.watch(Stats, Capacity(max_model_len=1, kv_block_tokens=1, kv_blocks=1))
+    ours = [each.name for each in metrics.collect() if each.name.startswith(("vllm", "ayaserver"))]
+    assert len(ours) > 10
+    assert [name for name in ours if f"`{name}" not in PAGE] == []
