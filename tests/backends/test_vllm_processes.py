@@ -156,3 +156,16 @@ def test_a_broken_tensor_is_named_before_vllm_starts(tiny, tmp_path):
         assert server.process.wait(PATIENCE) == 1
         assert name in server.termination_log()
         assert "Initializing" not in server.log()
+
+
+def test_logits_that_overflow_fail_one_request_instead_of_giving_padding(tiny, tmp_path):
+    # Finite in float16, until Granite multiplies it by 3.
+    def enlarge(tensors):
+        tensors["model.embed_tokens.weight"][7] = 3e4
+
+    folder = changed_copy(tiny("granite"), tmp_path / "model", enlarge)
+    with serving(folder, "--dtype=float16") as server:
+        reply = complete(server, prompt=[1, 7, 9])
+        assert reply.status_code == 500
+        assert "not finite" in reply.json()["error"]["message"]
+        assert complete(server, prompt=[1, 8, 9]).status_code == 200

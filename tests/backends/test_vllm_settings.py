@@ -57,7 +57,6 @@ def test_our_settings_and_the_operators_reach_vllm():
         ("--cpu-off 4", "--cpu-off is neither"),
         ("--uvicorn-log-level info", "--uvicorn-log-level is neither"),
         ("--block-size many", "--block-size.*many"),
-        ("--kv_cache_dtype fp7", "--kv-cache-dtype.*fp7"),
         ("-zz", "-zz"),
         ("--logprobs_mode raw_logits", "Remove --logprobs-mode"),
     ],

@@ -4,15 +4,15 @@ import os
 import sys
 
 from ayaserver import logs
-from ayaserver.backends.vllm.link import Link
 from ayaserver.backends.vllm.output import VllmOutput
+from ayaserver.engine.link import Link
 from ayaserver.engine.messages import Failure, Start
 from ayaserver.errors import StartupError
 
 
 def main() -> None:
     front = Link(int(sys.argv[1]))
-    start = front.receive()
+    start = front.inbox.get()
     assert isinstance(start, Start)
     output = VllmOutput(start.settings.log_format)
     try:

@@ -89,7 +89,7 @@ def parse(words: list[str]) -> Namespace:
 
 
 def _refuse_unknown(words: list[str], parser: ArgumentParser) -> None:
-    known = [flag for action in parser._actions for flag in action.option_strings]
+    known = parser._option_string_actions
     for typed in (word.partition("=")[0] for word in words if word.startswith("--")):
         flag = typed.partition(".")[0].replace("_", "-")
         if flag not in known:

@@ -17,6 +17,8 @@ from ayaserver.placement.checkpoint import Checkpoint
 
 # With min_tokens, vLLM's newer runner takes 128, the model's own included; more end the engine.
 MAX_STOP_TOKENS = 120
+# Later versions of vLLM have a class of their own for a client's errors.
+_BAD_REQUEST = (ValueError, getattr(exceptions, "VLLMClientError", exceptions.VLLMValidationError))
 _CERTAIN = 1e6  # a bias that no logit outweighs
 _NOT_FINITE = "The model's logits are not finite. If it runs in float16, try --dtype bfloat16."
 _OUTSIDE_SCHEMA = "The output could not be kept inside the JSON schema. Simplify the schema."
@@ -93,7 +95,7 @@ class Generator:
                     if result.outputs[0].token_ids or result.finished:
                         yield _output(result, sampling, prompt if first else None)
                         first = False
-        except (ValueError, exceptions.VLLMValidationError) as error:
+        except _BAD_REQUEST as error:
             param = getattr(error, "parameter", None)
             if sampling.json_schema and not param:
                 message = f"The JSON schema cannot be enforced: {error}"

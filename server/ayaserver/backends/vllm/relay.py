@@ -6,10 +6,10 @@ import threading
 from typing import Any
 
 from ayaserver.backends.vllm.generation import Generator
-from ayaserver.backends.vllm.link import Link
 from ayaserver.backends.vllm.stats import Tally
 from ayaserver.contract import Output
-from ayaserver.engine.messages import Cancel, Failure, Message, Submit, Update
+from ayaserver.engine.link import Link
+from ayaserver.engine.messages import Cancel, Failure, Submit, Update
 from ayaserver.errors import EngineDeadError, GenerationError, RequestError
 from ayaserver.logs import log
 
@@ -42,9 +42,9 @@ class Relay:
 
     def _listen(self) -> None:
         while True:
-            self._loop.call_soon_threadsafe(self._handle, self._front.receive())
+            self._loop.call_soon_threadsafe(self._handle, self._front.inbox.get())
 
-    def _handle(self, message: Message) -> None:
+    def _handle(self, message: object) -> None:
         match message:
             case Submit(request_id):
                 task = self._requests[request_id] = asyncio.create_task(self._stream(message))

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from ayaserver.backends.vllm import arguments, rules
-from ayaserver.backends.vllm.link import Link
 from ayaserver.contract import Capacity
+from ayaserver.engine.link import Link
 from ayaserver.errors import StartupError
 from ayaserver.logs import event, log, stage
 from ayaserver.placement.checkpoint import Checkpoint
@@ -79,8 +79,15 @@ def _set_environment(hardware: Hardware) -> None:
 
 
 def _check_bitsandbytes(plan: Plan, hardware: Hardware) -> None:
+    from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
+
     from ayaserver.loading.bitsandbytes import probe
 
+    if "bitsandbytes" not in QUANTIZATION_METHODS:
+        raise StartupError(
+            f"vLLM {metadata.version('vllm')} no longer has bitsandbytes' formats, such as "
+            f"{plan.quantization}. Use --backend torch, or an AWQ or GPTQ checkpoint."
+        )
     if plan.dtype == "float32" and plan.quantization != "int8":
         raise StartupError(f"vLLM's {plan.quantization} needs --dtype bfloat16 or float16.")
     with stage("bitsandbytes"):
