@@ -85,7 +85,11 @@ class Server(kserve.ModelServer):
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe uses it
         routes.install(app, self._service)
-        self.start([self._model])
+        try:
+            self.start([self._model])
+        finally:
+            for server in self.servers:
+                server.close()  # else one that never ran is reported as a bug
         if self._failure:
             raise self._failure
 
@@ -109,14 +113,13 @@ class Server(kserve.ModelServer):
         loop.set_default_executor(_Threads(self._settings.max_asyncio_workers))
         for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, self._on_signal, number)
-        http = asyncio.gather(*self.servers)
         if self._settings.enable_grpc:
             grpc = GrpcServer(self._settings, self)
             await grpc.listener.start()
-            await self._run_until_stopped(http, grpc.open_calls)
+            await self._run_until_stopped(grpc.open_calls)
             await grpc.listener.stop(_FLUSH_SECONDS)
         else:
-            await self._run_until_stopped(http, set())
+            await self._run_until_stopped(set())
         for number in _STOP_SIGNALS:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)
@@ -127,8 +130,8 @@ class Server(kserve.ModelServer):
             self._hurry.set()
         self._stop.set()
 
-    async def _run_until_stopped(self, http: asyncio.Future, grpc_calls: set) -> None:
-        uvicorn = self._rest_server._server
+    async def _run_until_stopped(self, grpc_calls: set) -> None:
+        uvicorn, http = self._rest_server._server, asyncio.gather(*self.servers)
         model = asyncio.create_task(self._model.run(self._url))
         await _first_of(http, model, self._stop.wait())
         self._model.drain()  # the port stays open, so that probes see "not ready"
@@ -168,8 +171,9 @@ class _Threads(ThreadPoolExecutor):
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """uvicorn logs a traceback for each request that it cancels when time is up."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    """uvicorn logs errors for the requests that it cancels when time is up, as `_finish` did."""
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not cancelled and "graceful shutdown" not in record.getMessage()
 
 
 def _add_exception_handlers(app: FastAPI) -> None:

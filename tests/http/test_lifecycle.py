@@ -86,7 +86,9 @@ def test_live_while_loading_then_ready_with_a_quiet_staged_log(tiny):
             httpx.post(f"{server.url}/v2/repository/models/tiny/{verb}")
             assert complete(server).status_code == 200
 
-        sockets = psutil.Process(server.process.pid).connections()
+        front = psutil.Process(server.process.pid)
+        assert [each.path for each in front.memory_maps() if "libtorch" in each.path] == []
+        sockets = front.connections()
         listening = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
         assert [f"http://{host}:{port}" for host, port in listening] == [server.url]
 
@@ -138,6 +140,7 @@ def test_streams_that_are_cut_short_are_told(tiny, cause):
         assert server.process.wait(60) == 0
         assert not engine.is_running()
         assert "--grace_period" in server.log()
+        assert "ERROR" not in server.log()
         assert "Traceback" not in server.log()
 
 
@@ -225,6 +228,14 @@ def test_a_port_in_use_is_explained(tiny):
         port = taken.getsockname()[1]
         with running_server(tiny(), "--http_port", port, wait=False) as server:
             assert f"port {port}: the port is in use" in failure_of(server)
+
+
+def test_a_grpc_port_in_use_is_explained(tiny):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = ("--enable_grpc", "--grpc_port", taken.getsockname()[1])
+        with running_server(tiny(), *flags, wait=False) as server:
+            assert "Change --grpc_port" in failure_of(server)
+            assert "WARNING" not in server.log()
 
 
 def test_a_bad_certificate_is_explained(tiny, tmp_path):

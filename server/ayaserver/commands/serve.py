@@ -1,6 +1,7 @@
 """`ayaserver serve`: take the port, then hand over to KServe."""
 
 import errno
+import logging
 import os
 import signal
 import socket
@@ -28,6 +29,8 @@ def run(settings: Settings) -> int:
     url = f"{'https' if secure else 'http'}://{host}:{port}"
     logs.event("listening", url=url, model=settings.model_name)
     check_before_serving(settings, this_machine())
+    if not settings.trust_remote_code:  # a checkpoint's own tokenizer may need it
+        _hide_torch()
 
     # KServe parses the command line when it is imported, and would take ours for its own.
     kserve_flags = ["--configure_logging=false", f"--enable_docs_url={settings.enable_docs_url}"]
@@ -41,6 +44,14 @@ def run(settings: Settings) -> int:
         _end_children()
     logs.event("stopped")
     return 0
+
+
+def _hide_torch() -> None:
+    """This process only tokenizes, and transformers loads seconds sooner if it finds no torch."""
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    logging.getLogger("transformers").addFilter(
+        lambda record: "PyTorch was not found" not in record.getMessage()
+    )
 
 
 def _check_certificate(settings: Settings) -> bool:
