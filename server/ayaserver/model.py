@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import time
+from contextlib import suppress
 from typing import Any
 
 import kserve
@@ -17,6 +18,8 @@ from ayaserver.errors import RequestError, StartupError
 from ayaserver.placement.checkpoint import Checkpoint, open_checkpoint
 from ayaserver.settings import Settings
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
+
+_EXIT_SECONDS = 5  # a killed process takes a while to give back its memory
 
 
 class AyaModel(kserve.Model):
@@ -64,8 +67,11 @@ class AyaModel(kserve.Model):
 
     async def close(self) -> None:
         """End the engine, and with it the requests that are still open."""
+        # Listed first: once the engine has ended, its workers are no longer our descendants.
+        descendants = psutil.Process().children(recursive=True)
         if self._backend:
             await self._backend.stop()
+        await _end(descendants)
 
     async def _load(self) -> tuple[Backend, Capacity]:
         # Downloads and slow imports run in threads, so that probes answer meanwhile.
@@ -87,6 +93,18 @@ class AyaModel(kserve.Model):
     async def _load_tokenizer(self, checkpoint: Checkpoint) -> Tokenizer:
         with logs.stage("tokenizer"):
             return await asyncio.to_thread(load_tokenizer, checkpoint, self._settings)
+
+
+async def _end(processes: list[psutil.Process]) -> None:
+    """Kill what is left and see it go, so that the cards are free when this process exits."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    for process in processes:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
 
 
 def _v1_body(request: kserve.InferRequest) -> dict[str, object]:

@@ -7,9 +7,6 @@ import signal
 import socket
 import ssl
 import sys
-from contextlib import suppress
-
-import psutil
 
 from ayaserver import logs
 from ayaserver.checks.machine import check_before_serving, this_machine
@@ -38,10 +35,7 @@ def run(settings: Settings) -> int:
     from ayaserver.model_server import Server
 
     sys.argv[1:] = ours
-    try:
-        Server(settings, listener, url).run()
-    finally:
-        _end_children()
+    Server(settings, listener, url).run()
     logs.event("stopped")
     return 0
 
@@ -85,12 +79,3 @@ def _listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it a streamed token could wait for the next one.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _end_children() -> None:
-    """End what the backend does not know of, such as a probe that a loading thread started."""
-    children = psutil.Process().children(recursive=True)
-    for child in children:
-        with suppress(psutil.Error):
-            child.kill()
-    psutil.wait_procs(children, timeout=2)
