@@ -134,8 +134,9 @@ def test_two_nodes_are_exact_and_end_together(tiny):
 
         processes = family(first) + family(second)
         first.process.kill()
-        second.process.terminate()
-        assert second.process.wait(PATIENCE) == 0
+        assert second.process.wait(PATIENCE) == 1
+        assert "Node 0 has ended" in second.termination_log()
+        assert "vLLM: Launching" in second.log()
         assert_gone(processes)
 
 

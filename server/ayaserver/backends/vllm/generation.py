@@ -1,5 +1,6 @@
 """One request: from the contract's terms to `AsyncLLM.generate`, and back."""
 
+import asyncio
 import contextlib
 import json
 import math
@@ -41,19 +42,27 @@ class Generator:
         if sampling.max_tokens == 0:
             yield await self._score(request_id, prompt, sampling.prompt_logprobs)
             return
-        # From logits that are not numbers, vLLM picks token 0. Where that is padding, look why.
+        # From logits that are not numbers, vLLM picks token 0. Where that is padding, a second
+        # request looks at those logits. It may have to queue, so only the last output waits for it.
         doubt = self._checkpoint.config.get("pad_token_id") == 0 and sampling.logprobs is None
-        context = list(prompt)
-        async with contextlib.aclosing(self._stream(request_id, prompt, sampling)) as outputs:
-            async for output in outputs:
-                if doubt and 0 in output.token_ids:
-                    doubt = False
-                    before = context + output.token_ids[: output.token_ids.index(0)]
-                    await self._whole(f"{request_id}-check", before, _one_token(logprobs=0))
-                context += output.token_ids
-                if sampling.json_schema is not None and output.finish_reason == "stop":
-                    self._require_document(context[len(prompt) :])
-                yield output
+        check: asyncio.Task[list[Output]] | None = None
+        tokens: list[int] = []
+        try:
+            async with contextlib.aclosing(self._stream(request_id, prompt, sampling)) as outputs:
+                async for output in outputs:
+                    tokens += output.token_ids
+                    if doubt and check is None and 0 in output.token_ids:
+                        before = prompt + tokens[: tokens.index(0)]
+                        look = self._whole(f"{request_id}-check", before, _one_token(logprobs=0))
+                        check = asyncio.create_task(look)
+                    if check and (check.done() or output.finish_reason):
+                        await check
+                    if sampling.json_schema is not None and output.finish_reason == "stop":
+                        self._require_document(tokens)
+                    yield output
+        finally:
+            if check:
+                check.cancel()
 
     def _require_document(self, tokens: list[int]) -> None:
         """Where its grammar gives up, vLLM ends the text as though it were complete."""

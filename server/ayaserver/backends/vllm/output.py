@@ -22,6 +22,9 @@ class VllmOutput:
         """Redirect the output of this process, and so of its children, but not our own log."""
         with contextlib.redirect_stderr(os.fdopen(os.dup(2), "w")):
             logs.configure(log_format)
+        # A library that vLLM imports silences the root logger's handlers.
+        logs.log.handlers, logging.root.handlers = logging.root.handlers, []
+        logs.log.propagate = False
         reader, writer = os.pipe()
         os.dup2(writer, 1)
         os.dup2(writer, 2)

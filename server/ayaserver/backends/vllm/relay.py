@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import threading
 from typing import Any
 
@@ -14,6 +15,7 @@ from ayaserver.errors import EngineDeadError, GenerationError, RequestError
 from ayaserver.logs import log
 
 HEARTBEAT_SECONDS = 0.25
+BEATS_PER_ROLL_CALL = 40
 
 
 class Relay:
@@ -35,8 +37,11 @@ class Relay:
         )
 
     async def _beat(self) -> None:
-        while True:
+        several_nodes = self._engine.vllm_config.parallel_config.nnodes > 1
+        for beat in itertools.count():
             await self._engine.is_sleeping()  # the engine answers this between steps
+            if several_nodes and not self._requests and beat % BEATS_PER_ROLL_CALL == 0:
+                await self._engine.collective_rpc("check_health")  # vLLM watches only this node
             self._flush()
             await asyncio.sleep(HEARTBEAT_SECONDS)
 

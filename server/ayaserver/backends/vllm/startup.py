@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import os
-import sys
 from argparse import Namespace
 from dataclasses import replace
 from importlib import metadata
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from ayaserver.backends.vllm import arguments, rules
+from ayaserver.backends.vllm.worker_node import work_for_first_node
 from ayaserver.contract import Capacity
 from ayaserver.engine.link import Link
 from ayaserver.errors import StartupError
@@ -45,6 +45,9 @@ def run(settings: Settings, checkpoint: Checkpoint, front: Link) -> None:
         ours = words[: len(words) - len(settings.vllm_args)]
         fields["version"] = metadata.version("vllm")
         fields["arguments"] = " ".join([*ours, *arguments.passed_flags(settings)])
+    if not hardware.gpus and hasattr(options, "use_fp64_gumbel"):
+        # Without it, vLLM's CPU sampler ignores a seed unless the whole batch has seeds.
+        options = arguments.parse(words := [*words, "--use-fp64-gumbel"])
     if plan.quantization in rules.BITSANDBYTES:
         _check_bitsandbytes(plan, hardware)
     if settings.load_format != "dummy":
@@ -53,7 +56,7 @@ def run(settings: Settings, checkpoint: Checkpoint, front: Link) -> None:
 
             scan_checkpoint(checkpoint, plan.dtype)
     if options.node_rank > 0:
-        _work_for_first_node(words, options)
+        work_for_first_node(words, options, front)
     # Not asyncio.run: its clean-up would wait for an engine that has failed.
     asyncio.new_event_loop().run_until_complete(_serve(options, checkpoint, plan, front))
 
@@ -96,20 +99,6 @@ def _check_bitsandbytes(plan: Plan, hardware: Hardware) -> None:
                 f"vLLM runs {plan.quantization} on bitsandbytes, which does not work here: "
                 f"{problem.rstrip('.')}. Use --backend torch, which has its own kernels."
             )
-
-
-def _work_for_first_node(words: list[str], options: Namespace) -> None:
-    """Hold a share of the model for node 0, which alone has the API and so alone gets ready."""
-    from vllm.entrypoints.cli.main import main
-
-    event(
-        "this is a worker node: it stays live but never ready, as requests go to node 0",
-        node_rank=options.node_rank,
-        first_node=f"{options.master_addr}:{options.master_port}",
-    )
-    sys.argv = ["vllm", "serve", options.model, "--headless", *words[1:]]
-    main()
-    raise StartupError("vLLM's workers on this node have ended. See the log of node 0 too.")
 
 
 async def _serve(options: Namespace, checkpoint: Checkpoint, plan: Plan, front: Link) -> None:
