@@ -71,7 +71,8 @@ def test_nesting_is_counted_outside_strings_only(text):
         (b'{"n": ' + b"9" * 5000 + b"}", "too large"),
         ('{"prompt": "café"}'.encode("cp1252"), "not valid UTF-8 at byte 15"),
         (b"[" * 10**6, "nested"),
-        (b'{"a": [' + b"[]," * 10**6 + b"1]}", "more than 50000 arrays and objects"),
+        (b'{"a": [' + b"[]," * 10**6 + b"1]}", "more than 50000 arrays, objects and keys"),
+        (json.dumps(dict.fromkeys(range(50_000))).encode(), "more than 50000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -158,6 +158,8 @@ def test_unknown_fields_are_reported():
         ({"prompt": ["a"] * 257}, "prompt", "limit is 256 prompts"),
         ({"prompt": ["a"] * 3, "n": 100}, "prompt", "256 answers"),
         ({"prompt": "a" * 99, "max_tokens": 5}, "prompt", "is 64 tokens.* has 100 .* needs 5"),
+        ({"prompt": "a" * 10**6}, "prompt", "has at least 262145 "),
+        ({"messages": [{"role": "user", "content": "a" * 10**6}]}, "messages", "has at least"),
         ({"n": 129}, "n", "<= 128, got 129"),
         ({"temperature": "0.5"}, "temperature", "expected float, got str"),
         ({"max_tokens": 2, "min_tokens": 3}, "min_tokens", "more than 'max_tokens'"),

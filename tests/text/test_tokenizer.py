@@ -6,6 +6,7 @@ import pytest
 
 from ayaserver.errors import RequestError, StartupError
 from ayaserver.settings import Settings
+from ayaserver.text.encoding import Tail
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
 from tests.support.checkpoints import make_tokenizer
 
@@ -44,6 +45,14 @@ def test_other_threads_run_during_a_long_prompt(cohere):
         time.sleep(0.001)
         turns += 1
     assert turns > 5
+
+
+def test_of_a_text_far_too_long_only_the_end_is_tokenized(pretrained):
+    tokenizer, text = Tokenizer(pretrained), "a b " * 70_000
+    whole, tail = tokenizer.encode(text), tokenizer.encode(text, usable=100)
+    assert isinstance(tail, Tail) and 100 < len(tail) < len(whole)
+    assert tail[-100:] == whole[-100:]
+    assert tokenizer.encode(text, usable=len(whole)) == whole
 
 
 def test_a_model_without_a_template_points_to_completions():

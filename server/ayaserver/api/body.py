@@ -23,7 +23,11 @@ def parse_body(data: bytes) -> dict[str, Any]:
         # Not strict, so that a line break typed inside a string is accepted.
         value = json.loads(text, strict=False, parse_constant=_refuse_constant, parse_float=_number)
     except json.JSONDecodeError as error:
-        _refuse(f"The body is not JSON: {error.msg}, at line {error.lineno} column {error.colno}.")
+        problem = f"{error.msg.removesuffix(' at')}, at line {error.lineno} column {error.colno}"
+        _refuse(
+            f"The body is not JSON: {problem}. JSON takes double quotes, and no comments, "
+            "trailing commas or code fences."
+        )
     except ValueError:
         _refuse("The body holds a number that is too large.")
     if not isinstance(value, dict):
@@ -51,15 +55,16 @@ def _well_formed(text: str) -> str:
 
 def _check_structure(text: str) -> None:
     """Measure the body before it is built, since the parser holds the interpreter's lock."""
-    if text.count("[") + text.count("{") <= limits.NESTING:
+    if text.count("[") + text.count("{") + text.count(":") <= limits.NESTING:
         return
-    outside_strings = text.replace("\\\\", "").replace('\\"', "").split('"')[::2]
-    brackets = "".join(outside_strings).encode().translate(None, _NOT_BRACKETS)
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    brackets = outside_strings.encode().translate(None, _NOT_BRACKETS)
     depths = accumulate(map(_DEPTH_CHANGE.__getitem__, brackets[: 2 * limits.CONTAINERS]))
     if max(depths, default=0) > limits.NESTING:
         _refuse(f"The body is nested more than {limits.NESTING} levels deep.", "limit_exceeded")
-    if len(brackets) > 2 * limits.CONTAINERS:
-        _refuse(f"The body has more than {limits.CONTAINERS} arrays and objects.", "limit_exceeded")
+    if len(brackets) / 2 + outside_strings.count(":") > limits.CONTAINERS:
+        message = f"The body has more than {limits.CONTAINERS} arrays, objects and keys."
+        _refuse(message, "limit_exceeded")
 
 
 def _number(text: str) -> float | int:

@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 from msgspec import Struct
 
+from ayaserver.api import lanes
 from ayaserver.api.jobs import Job
 from ayaserver.contract import Backend, FinishReason, Logprobs, Output
 from ayaserver.errors import GenerationError
@@ -66,7 +67,11 @@ class Choice:
                         metrics.prompt_tokens.inc(len(self.prompt.token_ids))
                     else:
                         metrics.between_tokens.observe(now - previous)
-                    previous, delta = now, self.read(output)
+                    previous = now
+                    if self._echo and len(self.prompt.token_ids) > lanes.FEW_TOKENS:
+                        delta = await lanes.run(lanes.LOGPROBS, self._read, output)
+                    else:
+                        delta = self._read(output)
                     metrics.generation_tokens.inc(self.tokens - before)
                     if self.finish_reason:
                         break
@@ -82,7 +87,7 @@ class Choice:
         # The backend's stream is closed first, so that a stop string frees its place at once.
         yield delta
 
-    def read(self, output: Output) -> Delta:
+    def _read(self, output: Output) -> Delta:
         scored: list[Scored] | None = None if self.sampling.logprobs is None else []
         text = self._echo_prompt(output, scored) if self._echo else ""
         reason = output.finish_reason

@@ -13,6 +13,7 @@ from ayaserver.api.requests import ChatRequest, CompletionRequest, PredictReques
 from ayaserver.api.schemas import checked_schema
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
+from ayaserver.text.encoding import Tail
 from ayaserver.text.tokenizer import Tokenizer
 
 _COMPLETION_TOKENS = 16  # OpenAI's default
@@ -38,11 +39,11 @@ class Job:
 def make_job(request: Request, model: ServedModel) -> Job:
     prompts: Iterable[Prompt]
     if isinstance(request, CompletionRequest):
-        prompts = completion_prompts(request, model.tokenizer)
+        prompts = completion_prompts(request, model.tokenizer, model.max_model_len)
         echo, logprobs = request.echo, request.logprobs
     else:
         assert isinstance(request, ChatRequest)
-        prompts = [chat_prompt(request, model.tokenizer)]
+        prompts = [chat_prompt(request, model.tokenizer, model.max_model_len)]
         echo, logprobs = False, request.top_logprobs if request.logprobs else None
 
     shared = _sampling(request, model, logprobs, echo)
@@ -141,10 +142,11 @@ def _max_tokens(prompt: Prompt, request: Request, model: ServedModel) -> int:
     asked, room = _asked_tokens(request), model.max_model_len - length
     needed = max(1, request.min_tokens) if asked is None else asked
     if needed > room:
+        count = f"at least {length}" if isinstance(prompt.token_ids, Tail) else length
         raise RequestError(
             f"This model's maximum context length is {model.max_model_len} tokens, but the prompt "
-            f"has {length} and the answer needs {needed}: {length + needed} in all. Shorten the "
-            "prompt, lower 'max_tokens', or set 'truncate_prompt_tokens'.",
+            f"has {count} and the answer needs {needed}, which makes {length + needed}. Shorten "
+            "the prompt, lower 'max_tokens', or set 'truncate_prompt_tokens'.",
             param=name,
             code="context_length_exceeded",
         )

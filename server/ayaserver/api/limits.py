@@ -3,7 +3,7 @@
 BODY_BYTES = 4 * 2**20
 BODY_SECONDS = 60  # for a body to arrive
 NESTING = 64
-CONTAINERS = 50_000  # arrays and objects in a body: building more stalls the event loop
+CONTAINERS = 50_000  # arrays, objects and keys in a body: building more stalls the event loop
 PROMPTS = 256
 N = 128
 SEQUENCES = 256  # prompts times `n`

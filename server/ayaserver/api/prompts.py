@@ -18,15 +18,17 @@ class Prompt:
     text: str | None = None  # as it was sent, if it was sent as text
 
 
-def completion_prompts(request: CompletionRequest, tokenizer: Tokenizer) -> Iterator[Prompt]:
+def completion_prompts(
+    request: CompletionRequest, tokenizer: Tokenizer, usable: int
+) -> Iterator[Prompt]:
     for item in _items(request):
         if isinstance(item, str):
-            yield Prompt(tokenizer.encode(item, request.add_special_tokens), item)
+            yield Prompt(tokenizer.encode(item, request.add_special_tokens, usable), item)
         else:
             yield Prompt(item)
 
 
-def chat_prompt(request: ChatRequest, tokenizer: Tokenizer) -> Prompt:
+def chat_prompt(request: ChatRequest, tokenizer: Tokenizer, usable: int) -> Prompt:
     go_on, new_turn = request.continue_final_message, request.add_generation_prompt
     if go_on and new_turn:
         raise RequestError(
@@ -34,7 +36,8 @@ def chat_prompt(request: ChatRequest, tokenizer: Tokenizer) -> Prompt:
             param="continue_final_message",
         )
     turns = [_turn(message, f"messages[{i}]") for i, message in enumerate(request.messages)]
-    return Prompt(tokenizer.chat.encode(turns, not go_on if new_turn is None else new_turn, go_on))
+    new_turn = not go_on if new_turn is None else new_turn
+    return Prompt(tokenizer.chat.encode(turns, new_turn, go_on, usable))
 
 
 def _items(request: CompletionRequest) -> list[Any]:

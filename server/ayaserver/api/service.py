@@ -1,17 +1,16 @@
 """Takes a request from its body to its reply, and knows nothing of sockets."""
 
-import asyncio
 import json
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from ayaserver import logs
+from ayaserver.api import lanes
 from ayaserver.api.body import parse_body
 from ayaserver.api.choices import Choice, Delta, interleave
 from ayaserver.api.fields import read_request
@@ -28,11 +27,6 @@ from ayaserver.text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from ayaserver.placement.checkpoint import Checkpoint
 
-T = TypeVar("T")
-
-_SMALL_BODY = 8 * 2**10  # handled in less time than a turn in a thread can take
-_LARGE_BODY = 256 * 2**10
-
 
 class Service:
     """Made at once, ready after `attach`, and not ready again after `drain`."""
@@ -46,10 +40,6 @@ class Service:
         self.created = int(time.time())
         self._attached = self._draining = False
         self._open_sequences = 0
-        # Large bodies and schemas each take turns, so they cannot hold up ordinary requests.
-        self._ordinary_lane = ThreadPoolExecutor(2, "ordinary")
-        self._large_lane = ThreadPoolExecutor(1, "large")
-        self._schema_lane = ThreadPoolExecutor(1, "schema")
 
     @property
     def ready(self) -> bool:
@@ -131,8 +121,8 @@ class Service:
             async with aclosing(runs[0] if len(runs) == 1 else interleave(runs)) as deltas:
                 if job.request.stream:
                     async for delta in deltas:
-                        if delta.scored and len(delta.scored) > 64:
-                            yield await asyncio.to_thread(reply.chunk, delta)
+                        if delta.scored and len(delta.scored) > lanes.FEW_TOKENS:
+                            yield await lanes.run(lanes.LOGPROBS, reply.chunk, delta)
                         else:
                             yield reply.chunk(delta)
                     last = reply.ending()
@@ -161,18 +151,15 @@ class Service:
             self._open_sequences -= sequences
 
     async def _prepare(self, kind: type[Request], body: bytes, record: Record) -> Job:
-        lane = None
-        if len(body) > _SMALL_BODY:
-            lane = self._large_lane if len(body) > _LARGE_BODY else self._ordinary_lane
-        request, record.ignored = await _run_in(lane, lambda: read_request(kind, parse_body(body)))
+        lane = lanes.for_body(len(body))
+        request, record.ignored = await lanes.run(
+            lane, lambda: read_request(kind, parse_body(body))
+        )
         self.require_model(request.model)
-        if request.response_format and request.response_format.json_schema:
-            lane = lane if lane is self._large_lane else self._schema_lane
-        return await _run_in(lane, lambda: make_job(request, self.model))
-
-
-async def _run_in(lane: ThreadPoolExecutor | None, work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(lane, work) if lane else work()
+        has_schema = request.response_format and request.response_format.json_schema
+        if has_schema and lane is not lanes.LARGE_BODIES:
+            lane = lanes.SCHEMAS
+        return await lanes.run(lane, make_job, request, self.model)
 
 
 async def _collect(deltas: AsyncGenerator[Delta, None], reply: Reply) -> bytes:
@@ -183,8 +170,7 @@ async def _collect(deltas: AsyncGenerator[Delta, None], reply: Reply) -> bytes:
         if delta.finish_reason is None:
             continue
         parts = unfinished.pop(delta.index)
-        if delta.scored is None:
-            finished[delta.index] = reply.whole_choice(parts)
-        else:
-            finished[delta.index] = await asyncio.to_thread(reply.whole_choice, parts)
+        many = sum(len(part.scored or ()) for part in parts) > lanes.FEW_TOKENS
+        lane = lanes.LOGPROBS if many else None
+        finished[delta.index] = await lanes.run(lane, reply.whole_choice, parts)
     return reply.whole(finished[index] for index in sorted(finished))

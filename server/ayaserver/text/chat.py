@@ -9,6 +9,7 @@ import tokenizers
 from tokenizers import AddedToken
 
 from ayaserver.errors import RequestError
+from ayaserver.text.encoding import encode
 
 Turn = dict[str, str]  # "role", "content", and perhaps "name"
 
@@ -46,6 +47,7 @@ class ChatTemplate:
         turns: Sequence[Turn],
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
+        usable: int | None = None,
     ) -> list[int]:
         options = {
             "add_generation_prompt": add_generation_prompt,
@@ -57,9 +59,9 @@ class ChatTemplate:
         for marker, alias in self._aliases.items():
             text = text.replace(marker, alias)
         text = text.replace(f"({self._secret})", "")
-        # Unlike `encode`, this lets other threads run.
-        [encoding] = self._twin.encode_batch_fast([text], add_special_tokens=False)
-        return [self._original_ids.get(token, token) for token in encoding.ids]
+        token_ids = encode(self._twin, text, False, usable)
+        token_ids[:] = [self._original_ids.get(token, token) for token in token_ids]
+        return token_ids
 
     def _is_marker(self, entry: AddedToken) -> bool:
         """Cohere's turn markers are not flagged as special; added words and indents are text."""

@@ -6,6 +6,7 @@ from ayaserver.errors import RequestError, StartupError
 from ayaserver.settings import Settings
 from ayaserver.text.chat import ChatTemplate
 from ayaserver.text.decoding import Vocabulary
+from ayaserver.text.encoding import encode
 
 if TYPE_CHECKING:
     from ayaserver.placement.checkpoint import Checkpoint
@@ -34,15 +35,13 @@ class Tokenizer:
             )
         return self._chat
 
-    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+    def encode(
+        self, text: str, add_special_tokens: bool = True, usable: int | None = None
+    ) -> list[int]:
         """Add what the tokenizer adds, such as BOS, unless the text starts with BOS already."""
         if self._bos and text.lstrip().startswith(self._bos):
             add_special_tokens = False
-        # Unlike `encode`, this lets other threads run.
-        [encoding] = self._tokenizer.encode_batch_fast(
-            [text], add_special_tokens=add_special_tokens
-        )
-        return encoding.ids
+        return encode(self._tokenizer, text, add_special_tokens, usable)
 
 
 def load_tokenizer(checkpoint: "Checkpoint", settings: Settings) -> Tokenizer:
