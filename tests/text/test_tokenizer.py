@@ -1,14 +1,16 @@
+import json
 import threading
 import time
 from types import SimpleNamespace
 
 import pytest
+from transformers import AutoTokenizer
 
 from ayaserver.errors import RequestError, StartupError
 from ayaserver.settings import Settings
 from ayaserver.text.encoding import Tail
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
-from tests.support.checkpoints import make_tokenizer
+from tests.support.checkpoints import CHAT_TEMPLATE, make_tokenizer
 
 
 def load(folder):
@@ -53,6 +55,21 @@ def test_of_a_text_far_too_long_only_the_end_is_tokenized(pretrained):
     assert isinstance(tail, Tail) and 100 < len(tail) < len(whole)
     assert tail[-100:] == whole[-100:]
     assert tokenizer.encode(text, usable=len(whole)) == whole
+
+
+def test_coheres_own_class_with_named_templates(tmp_path):
+    make_tokenizer().save_pretrained(tmp_path)
+    (tmp_path / "chat_template.jinja").unlink()
+    config = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    templates = [{"name": "rag", "template": "."}, {"name": "default", "template": CHAT_TEMPLATE}]
+    config |= {"tokenizer_class": "CohereTokenizerFast", "chat_template": templates}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+
+    turns = [{"role": "user", "content": "Hello, 123"}]
+    reference = AutoTokenizer.from_pretrained(tmp_path)
+    expected = reference.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+    assert type(reference).__name__.startswith("Cohere")
+    assert load(tmp_path).chat.encode(turns) == expected
 
 
 def test_a_model_without_a_template_points_to_completions():

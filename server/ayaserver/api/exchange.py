@@ -26,6 +26,10 @@ _STREAM_HEADERS = [
 ]
 
 
+class _ClientGoneError(Exception):
+    """Nobody is left to answer. The message says why, for the log."""
+
+
 def error_response(error: RequestError) -> Response:
     headers = {
         401: {"WWW-Authenticate": "Bearer"},
@@ -53,7 +57,7 @@ class Exchange:
         try:
             self._service.require_model(self._scope["path_params"].get("name"))
             await self._answer_while_client_stays(await self._read_body())
-        except ConnectionError as error:
+        except _ClientGoneError as error:
             self._record.status, self._record.error = _CLIENT_LEFT, str(error)
         except asyncio.CancelledError:
             # The server cancels what outlasts its grace period.
@@ -74,7 +78,7 @@ class Exchange:
                 while True:
                     part = await self._receive()
                     if part["type"] == "http.disconnect":
-                        raise ConnectionError("client_left")
+                        raise _ClientGoneError("client_left")
                     body += part.get("body", b"")
                     if not part.get("more_body"):
                         return bytes(body)
@@ -98,10 +102,10 @@ class Exchange:
                 if answer.done():
                     return answer.result()
                 if left.done():
-                    raise ConnectionError("client_left")
+                    raise _ClientGoneError("client_left")
                 since = self._sending_since
                 if since and time.monotonic() - since > limits.STALL_SECONDS:
-                    raise ConnectionError("client_stalled")
+                    raise _ClientGoneError("client_stalled")
         finally:
             left.cancel()
             if answer.cancel():
