@@ -69,7 +69,9 @@ def test_odd_sizes_and_scaled_rope(tmp_path, rope):
 def test_reading_a_step_late_changes_nothing(tiny):
     """A GPU's engine launches a step before it reads the last. That logic is the same on a CPU."""
     engine = make_engine(tiny(), kv_cache_tokens=256, max_model_len=256, max_num_batched_tokens=50)
-    sampling = Sampling(max_tokens=70, seed=3, stop_token_ids=tuple(range(6)), frequency_penalty=1)
+    sampling = Sampling(
+        max_tokens=70, seed=3, stop_token_ids=tuple(range(0, 300, 15)), frequency_penalty=1
+    )
     jobs = [(random_prompt(length, seed=length), sampling) for length in (60, 3, 62, 110, 58)]
     runs = []
     for engine.overlap in (False, True):

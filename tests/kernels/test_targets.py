@@ -32,7 +32,7 @@ def run(*arguments):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["gfx90a float16 bfloat16", "gfx942 float16 bfloat16", "sm_90 bfloat16"]
+    "arguments", ["gfx90a float16 bfloat16", "gfx942 float16 bfloat16", "sm_90 bfloat16 float32"]
 )
 def test_kernels_compile_within_shared_memory_and_without_spills(arguments):
     assert run(COMPILE, *arguments.split()) == "[]"

@@ -14,7 +14,6 @@ from rich.progress import Progress
 from safetensors import SafetensorError
 
 from ayaserver.errors import StartupError
-from ayaserver.kernels.matrices import BITS
 from ayaserver.loading.save import save_quantized
 from ayaserver.logs import event, stage
 from ayaserver.placement.checkpoint import Checkpoint, open_checkpoint
@@ -23,8 +22,7 @@ from ayaserver.settings import Settings
 
 
 def run(settings: Settings) -> int:
-    if settings.quantization not in BITS or not settings.output_dir:
-        raise StartupError("quantize needs --quantization int8 or nf4, and --output_dir.")
+    assert settings.output_dir, "the parser requires it"
     output = Path(settings.output_dir).expanduser().resolve()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that we clean up
     with _all_or_nothing(output) as folder:

@@ -132,7 +132,7 @@ def attention(
         )
 
     if singles:
-        pieces = min(triton.cdiv(3 * card.processors, singles * kv_heads), MAX_PARTS)
+        pieces = min(triton.cdiv(2 * card.processors, singles * kv_heads), MAX_PARTS)
         parts = queries.new_empty(singles * heads, pieces, dim, dtype=torch.float32)
         log_sums = parts.new_empty(singles * heads, pieces)
         launch(0, singles, pieces, parts, log_sums)
@@ -144,10 +144,7 @@ def attention(
 
 
 def _settings(card: Target, group: int, head_bytes: int, in_parts: bool) -> dict[str, int]:
-    small_heads = head_bytes <= 256
-    rows = 16 if in_parts else 128 if small_heads else 32
-    return {
-        "ROWS": max(rows, triton.next_power_of_2(group)),
-        "num_warps": 8 if rows == 128 else 4,
-        "num_stages": 3 if card.is_roomy and small_heads else 1,
-    }
+    is_small = head_bytes <= 256
+    rows = 16 if in_parts else 64 if is_small else 32
+    stages = (3 if in_parts else 5) if card.is_roomy and is_small else 1
+    return {"ROWS": max(rows, triton.next_power_of_2(group)), "num_stages": stages}

@@ -105,7 +105,7 @@ def _runs(
     for quantization in ("none", "int8", "nf4"):
         cases = replace(cases, quantization=quantization)
         yield f"dequantize ({quantization})", partial(kernel, cases, "dequantize")
-        for rows in buckets:
+        for rows in buckets if cases.dtype.itemsize == 2 else ():
             for tiling in tilings(cases.matrix(64, 64), rows):
                 run = partial(product, cases, replace(tiling, splits=3), rows - 3)
                 yield f"product ({quantization}, {tiling})", run

@@ -1,4 +1,4 @@
-"""A few rows times a transposed matrix: dense, or straight from int8 or NF4.
+"""A few 16-bit rows times a transposed matrix: dense, or straight from int8 or NF4.
 
 Such a product only streams weights, so it needs many programs in flight. Where the matrix has too
 few rows for that, its columns are split too. The last program to finish a tile adds the parts in
@@ -52,8 +52,6 @@ def _product(
     # The weights are the left operand, which a matrix instruction can take from registers.
     total = tl.zeros((OUTPUTS, INPUTS), tl.float32)
     steps = tl.cdiv(width, 64 * STRIPS)
-    if BITS == 8:
-        scale = tl.load(scales + rows)
     for step in tl.range(split * steps // splits, (split + 1) * steps // splits, num_stages=STAGES):
         if BITS:
             for offset in tl.static_range(STRIPS):
@@ -63,16 +61,19 @@ def _product(
                 at = tl.minimum(strip, width // 64 - 1) * height + rows
                 block = unpack_strip(weights, at, BITS, vectors.dtype, VENDOR)
                 if BITS == 4:
-                    scale = tl.load(scales + at)
-                total += tl.dot(block, vectors.T, input_precision="ieee") * scale[:, None]
+                    total += tl.dot(block, vectors.T) * tl.load(scales + at)[:, None]
+                else:
+                    total = tl.dot(block, vectors.T, total)
         else:
             columns = step * 64 * STRIPS + tl.arange(0, 64 * STRIPS)
             vectors = tl.load(x + columns, used & (columns < width), 0.0)
             block = tl.load(
                 weights + rows[:, None].to(tl.int64) * width + columns, columns < width, 0.0
             )
-            total = tl.dot(block, vectors.T, total, input_precision="ieee")
+            total = tl.dot(block, vectors.T, total)
 
+    if BITS == 8:
+        total *= tl.load(scales + rows)[:, None]
     result = total.T
     if splits > 1:
         slots = parts + (tile * splits * count + inputs[:, None]) * OUTPUTS + local

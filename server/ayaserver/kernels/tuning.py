@@ -27,15 +27,15 @@ TIMED_BYTES = 2**29
 _ROOMY = {
     (0, 16): [(64, 2, 4, 4)],
     (0, 32): [(64, 2, 4, 4)],
-    (0, 64): [(64, 2, 4, 4)],
-    (8, 16): [(64, 2, 4, 4)],
-    (8, 32): [(64, 2, 4, 4)],
-    (8, 64): [(64, 2, 4, 3)],
+    (0, 64): [(64, 2, 4, 3)],
+    (8, 16): [(64, 2, 4, 3)],
+    (8, 32): [(64, 1, 4, 4)],
+    (8, 64): [(64, 1, 4, 4)],
     (8, 128): [(128, 1, 8, 4)],
-    (4, 16): [(64, 2, 4, 4)],
-    (4, 32): [(64, 2, 4, 4)],
-    (4, 64): [(64, 2, 4, 3)],
-    (4, 128): [(128, 1, 8, 4)],
+    (4, 16): [(64, 2, 4, 3), (128, 2, 4, 3)],
+    (4, 32): [(64, 1, 4, 4)],
+    (4, 64): [(64, 1, 4, 4)],
+    (4, 128): [(64, 1, 4, 4)],
 }
 # For 64 KiB of shared memory, by rows of input.
 _TIGHT = {
@@ -67,6 +67,18 @@ def microseconds(work: Callable[[], object], launches: int) -> float:
     return min(times)
 
 
+def _prefer_blas(library: str) -> None:
+    """torch writes a notice straight to standard error, where it would break a JSON log."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        torch.backends.cuda.preferred_blas_library(library)
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 class Tuner:
     def __init__(self, kernels: Kernels, dtype: torch.dtype, device: torch.device) -> None:
         self._kernels, self._dtype, self._device = kernels, dtype, device
@@ -85,12 +97,12 @@ class Tuner:
         inputs = [self._input(rows, dense) for rows in (16, 2048)]
 
         def cost(library: str) -> float:
-            torch.backends.cuda.preferred_blas_library(library)
+            _prefer_blas(library)
             short, long = (microseconds(lambda x=x: functional.linear(x, dense), 1) for x in inputs)  # type: ignore[misc]
             return short * long
 
         library = self._choose(f"library for {tuple(dense.shape)}", ["cublas", "cublaslt"], cost)
-        torch.backends.cuda.preferred_blas_library(library)
+        _prefer_blas(library)
         return library
 
     def product(

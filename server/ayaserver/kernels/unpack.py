@@ -38,8 +38,10 @@ def _and_or(
     """`x & MASK | BITS` in one instruction, which AMD's compiler finds by itself."""
     if VENDOR == "cuda":
         ASM: tl.constexpr = "lop3.b32 $0, $1, $2, $3, 0xEA;"
-        return tl.inline_asm_elementwise(ASM, "=r,r,r,r", [x, MASK, BITS], tl.int32, True, 1)
-    return x & MASK | BITS
+        x = tl.inline_asm_elementwise(ASM, "=r,r,r,r", [x, MASK, BITS], tl.int32, True, 1)
+    else:
+        x = x & MASK | BITS
+    return x
 
 
 @triton.jit
@@ -60,7 +62,7 @@ def _halves(pairs: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _nf4_by_permutes(words: tl.tensor, DTYPE: tl.constexpr, VENDOR: tl.constexpr) -> tl.tensor:
     """Looks values up in registers, which is several times faster than loading them."""
-    TABLES: tl.constexpr = FLOAT16_TABLES if tl.float16 == DTYPE else BFLOAT16_TABLES
+    TABLES: tl.constexpr = FLOAT16_TABLES if DTYPE == tl.float16 else BFLOAT16_TABLES
     if VENDOR == "cuda":  # the first four codes, then the last four
         index, side = words & 0x77777777, _and_or(words >> 1, 0x44444444, 0x32103210, VENDOR)
         index, side = tl.join(index, index >> 16), tl.join(side, side >> 16)
@@ -85,15 +87,19 @@ def _nf4_by_selects(words: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _int8(words: tl.tensor, DTYPE: tl.constexpr, VENDOR: tl.constexpr) -> tl.tensor:
+def _int8_by_masks(words: tl.tensor, DTYPE: tl.constexpr, VENDOR: tl.constexpr) -> tl.tensor:
+    """Conversions are slow. A code is its low seven bits minus its top bit, and each of those is
+    exact in the mantissa of a float whose last place is worth one."""
+    BASE: tl.constexpr = 0x64006400 if DTYPE == tl.float16 else 0x43004300
     pairs = tl.join(words, words >> 8)
-    if tl.float32 == DTYPE or VENDOR == "":
-        return tl.join(pairs.to(tl.int8), (pairs >> 16).to(tl.int8)).to(DTYPE)
-    # Conversions are slow. A code is its low seven bits minus its top bit, and each of those
-    # is exact in the mantissa of a float whose last place is worth one.
-    BASE: tl.constexpr = 0x64006400 if tl.float16 == DTYPE else 0x43004300
     low_bits = _halves(_and_or(pairs, 0x007F007F, BASE, VENDOR), DTYPE)
     return low_bits - _halves(_and_or(pairs, 0x00800080, BASE, VENDOR), DTYPE)
+
+
+@triton.jit
+def _int8_by_casts(words: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    pairs = tl.join(words, words >> 8)
+    return tl.join(pairs.to(tl.int8), (pairs >> 16).to(tl.int8)).to(DTYPE)
 
 
 @triton.jit
@@ -106,10 +112,10 @@ def unpack_strip(
     """
     COUNT: tl.constexpr = rows.shape[0]
     packed = tl.load(words + rows[:, None] * (2 * BITS) + tl.arange(0, 2 * BITS))
-    if BITS == 8:
-        values = _int8(packed, DTYPE, VENDOR)
-    elif tl.float32 == DTYPE or VENDOR == "":
-        values = _nf4_by_selects(packed, DTYPE)
+    if DTYPE == tl.float32 or VENDOR == "":
+        values = _int8_by_casts(packed, DTYPE) if BITS == 8 else _nf4_by_selects(packed, DTYPE)
+    elif BITS == 8:
+        values = _int8_by_masks(packed, DTYPE, VENDOR)
     else:
         values = _nf4_by_permutes(packed, DTYPE, VENDOR)
     return values.reshape(COUNT, 4, 8, 2).permute(0, 2, 1, 3).reshape(COUNT, 64)

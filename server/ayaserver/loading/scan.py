@@ -50,9 +50,7 @@ def scan_checkpoint(checkpoint: Checkpoint, dtype: str) -> None:
     reader = Reader(checkpoint.shards)
     for name in reader.names():
         shape = reader.shape(name)
-        if not (
-            shape and math.prod(shape) and reader.rows(name, slice(1), CPU).is_floating_point()
-        ):
+        if not (shape and all(shape) and reader.rows(name, slice(1), CPU).is_floating_point()):
             continue
         kind = getattr(torch, dtype) if name.endswith(".weight") else torch.float32
         parts = (reader.rows(name, rows, CPU) for rows in slabs(shape))
