@@ -32,12 +32,14 @@ def main(step: str) -> None:
     if step == "dependencies":
         check_compiler()
         wanted = project["dependencies"] + project["optional-dependencies"]["bitsandbytes"]
+        wanted += pyproject["build-system"]["requires"]
         install(python, wanted, read_pins(PROJECT / "constraints/image.txt"))
     elif step == "test-tools":
         wanted = pyproject["dependency-groups"]["dev"]
         install(python, wanted, read_pins(PROJECT / "constraints/cpu.txt"))
     elif step == "server":
-        pip(python, "--no-deps", str(PROJECT))
+        # An isolated build would still see the base's setuptools first, however old.
+        pip(python, "--no-deps", "--no-build-isolation", str(PROJECT))
         check_imports(python)
     else:
         sys.exit(__doc__)
@@ -91,7 +93,7 @@ def check_compiler() -> None:
 def check_imports(python: Path) -> None:
     modules = ["ayaserver.commands.serve", "ayaserver.backends.torch", "bitsandbytes", "kserve"]
     if any(metadata.distributions(name="vllm")):
-        modules.append("vllm.v1.engine.async_llm")
+        modules.append("vllm")  # no deeper: its engine looks for a GPU, and builders have none
     else:
         print("WARNING: this base has no vLLM, so only the torch backend works.", file=sys.stderr)
     # What the imports leave in the caches would belong to the builder, and block the server's user.

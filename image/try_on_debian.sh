@@ -67,4 +67,8 @@ echo "== SIGTERM"
 kill "$(<"$work/tmp/pid")"
 wait "$server"
 rm "$work/tmp/pid"
-echo "The image answered as user 54321, and exited with status 0 on SIGTERM."
+if find "$(buildah mount "$container")" -uid 54321 | grep .; then
+  echo "The server wrote these outside /tmp, which a read-only root would refuse." >&2
+  exit 1
+fi
+echo "The image answered as user 54321, wrote only under /tmp, and exited with 0 on SIGTERM."

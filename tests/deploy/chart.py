@@ -3,6 +3,7 @@
 import functools
 import json
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -33,13 +34,14 @@ def outside_data(name):
 
 def run_helm(*arguments, version=4, values=None):
     helm = program("helm", "helm3" if version == 3 else "cluster-tools")
-    return subprocess.run(
-        [helm, *map(str, arguments), *(["-f", "-"] if values is not None else [])],
-        input=json.dumps(values, ensure_ascii=False),
-        capture_output=True,
-        text=True,
-        env={},  # so that no cluster of the developer's is ever used
-    )
+    with tempfile.TemporaryDirectory() as home:
+        return subprocess.run(
+            [helm, *map(str, arguments), *(["-f", "-"] if values is not None else [])],
+            input=json.dumps(values, ensure_ascii=False),
+            capture_output=True,
+            text=True,
+            env={"HOME": home},  # so that no cluster or cache of the developer's is ever used
+        )
 
 
 def preset_flags(preset):
