@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import httpx
@@ -63,6 +64,12 @@ def test_bodies_as_people_send_them(api, encoding, content_type):
     headers = {"content-type": content_type} if content_type else {}
     reply = api.http.post(COMPLETIONS, content=body.encode(encoding), headers=headers)
     assert reply.json()["choices"][0]["text"] == "Grüße \ufffd"
+
+
+def test_a_compressed_body_is_refused_as_such(api):
+    body = gzip.compress(b'{"prompt": "."}')
+    reply = api.http.post(COMPLETIONS, content=body, headers={"content-encoding": "gzip"})
+    assert (reply.status_code, reply.json()["error"]["code"]) == (415, "unsupported_encoding")
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 
 import aiohttp
+import httpx
 import psutil
 
 from tests.soak.traffic import send
@@ -89,7 +90,11 @@ def main():
         tempfile.TemporaryDirectory() as folder,
         running_server(make_checkpoint(folder), *FLAGS, *flags, env=env) as server,
     ):
-        claims = soak(server, options.requests)
+        try:
+            claims = soak(server, options.requests)
+        except httpx.TransportError:
+            lines = [line for line in server.log().splitlines() if '"client_id"' not in line]
+            sys.exit("\n".join(["The server has ended. Its last words:", *lines[-80:]]))
     for claim, held in claims.items():
         print("ok    " if held else "FAILED", claim)
     return 0 if all(claims.values()) else 1
