@@ -1,4 +1,5 @@
 import json
+import logging
 import threading
 import time
 from types import SimpleNamespace
@@ -88,3 +89,11 @@ def test_a_damaged_file_stops_the_start(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(StartupError, match=cause):
         load(tmp_path)
+
+
+def test_transformers_warnings_go_to_our_log_alone(tiny, caplog):
+    load(tiny())
+    theirs = logging.getLogger("transformers")
+    theirs.warning("a warning")
+    assert "a warning" in caplog.messages
+    assert not [handler for handler in theirs.handlers if type(handler) is logging.StreamHandler]

@@ -46,8 +46,10 @@ class Tokenizer:
 
 def load_tokenizer(checkpoint: "Checkpoint", settings: Settings) -> Tokenizer:
     """Blocks for seconds: it imports transformers."""
-    from transformers import AutoTokenizer
+    from transformers import AutoTokenizer, logging
 
+    logging.disable_default_handler()  # its warnings then take the log's format
+    logging.enable_propagation()
     folder = checkpoint.tokenizer_folder
     try:
         pretrained = AutoTokenizer.from_pretrained(
