@@ -85,7 +85,9 @@ def install(python: Path, wanted: list[str], pins: dict[str, str]) -> None:
 
 def check_compiler() -> None:
     """Triton compiles a C module against Python's headers before it launches its first kernel."""
-    command = ["gcc", "-fsyntax-only", "-xc", "-I", sysconfig.get_path("include"), "-"]
+    # Triton's scheme. On some Ubuntu builds of Python the default one names an empty folder.
+    headers = sysconfig.get_path("include", "posix_prefix")
+    command = ["gcc", "-fsyntax-only", "-xc", "-I", headers, "-"]
     if subprocess.run(command, input=b"#include <Python.h>\n").returncode:
         sys.exit(f"Triton needs the headers of {sys.executable}. Add its -dev package to the base.")
 

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import sysconfig
 import tomllib
 import venv
 import zipfile
@@ -98,6 +99,18 @@ def test_versions_agree():
     assert chart["appVersion"] == PYPROJECT["version"]
     vllm = BLUBBER["base"].rpartition(":v")[2]
     assert vllm in Requirement(PYPROJECT["optional-dependencies"]["vllm"][0]).specifier
+
+
+def test_the_headers_are_looked_for_where_triton_looks(monkeypatch, tmp_path):
+    def get_path(name, scheme="posix_local"):
+        return str(tmp_path / scheme)
+
+    monkeypatch.setattr(sysconfig, "get_path", get_path)
+    with pytest.raises(SystemExit, match="Triton needs the headers"):
+        install.check_compiler()
+    (tmp_path / "posix_prefix").mkdir()
+    (tmp_path / "posix_prefix/Python.h").touch()
+    install.check_compiler()
 
 
 class TestInstallingOnABase:
