@@ -24,6 +24,10 @@ TYPOS = {
     "labels.team=a b": "/labels/team",
 }
 
+ROLLING = "deploymentStrategy.rollingUpdate"
+VOLUME = "volumes[0].name=a,volumes[0].secret.secretName=a"
+MOUNT = "volumeMounts[0].name=a,volumeMounts[0].mountPath=/a"
+
 CONTRADICTIONS = {
     "fullnameOverride=8b": "start with a letter",
     "fullnameOverride=aya.8b": 'refuses the name "aya.8b"',
@@ -36,6 +40,7 @@ CONTRADICTIONS = {
     "model.storageUri=s3://a/b,model.downloader=server": "needs an hf:// URI",
     "model.storageUri=pvc://a/b,model.secretName=s3": "model.secretName is not used",
     "model.sizeGiB=0": "model.sizeGiB is not set",
+    "model.sizeGiB=0.0": "model.sizeGiB is not set",
     "server.backend=torch,server.quantization=fp8": "Set server.backend=vllm",
     "server.backend=torch,server.tensorParallelSize=2,gpu.count=2": "Set server.backend=vllm",
     "server.backend=vllm,server.quantization=int8": "cannot quantize to int8",
@@ -44,6 +49,18 @@ CONTRADICTIONS = {
     "server.tensorParallelSize=2": "gpu.count is 1",
     "server.deviceMap.model=cuda:1": "names card 1",
     "server.deviceMap.model=0,gpu.count=0": "names card 0",
+    "deploymentStrategy.type=Recreate,deploymentStrategy.rollingUpdate.maxSurge=1": "takes no",
+    f"{ROLLING}.maxSurge=0,{ROLLING}.maxUnavailable=0%": "could never replace a pod",
+    "podSecurityContext.runAsUser=0": "contradicts runAsNonRoot",
+    "podSecurityContext.runAsUser=0,podSecurityContext.runAsNonRoot=false": "contradicts",
+    "securityContext.privileged=true": "needs securityContext.allowPrivilegeEscalation=true",
+    "mode=Knative,securityContext.privileged=true": "privileged needs mode=Standard",
+    "mode=Knative,podSecurityContext.fsGroupChangePolicy=Always": "Policy needs mode=Standard",
+    "mode=Knative,securityContext.seLinuxOptions.level=s0": "Options needs mode=Standard",
+    "volumes[0].name=my_files,volumes[0].secret.secretName=a": 'the volume name "my_files"',
+    f"{VOLUME},{VOLUME.replace('0', '1')}": 'volumes has "a" twice',
+    f"{VOLUME},{MOUNT},{MOUNT.replace('0', '1')}/": 'volumeMounts has "/a/" twice',
+    f"mode=Knative,fullnameOverride={'a' * 37},monitoring.alerts.enabled=true": "over 36",
     "scaling.minReplicas=0": "needs mode=Knative",
     "scaling.minReplicas=3,scaling.maxReplicas=2": "is below scaling.minReplicas",
     "scaling.maxReplicas=2": "needs KEDA and scaling.prometheusUrl",
@@ -89,6 +106,13 @@ def test_all_problems_are_reported_at_once():
         "server.tensorParallelSize=2,gpu.count=4,extraArgs={--pipeline_parallel_size=2}",
         "server.backend=vllm,gpu.count=2,extraArgs={-pp,2}",
         "global.anything=1",
+        f"mode=Knative,fullnameOverride={'a' * 36},monitoring.alerts.enabled=true",
+        f"{ROLLING}.maxSurge=0",
+        f"{ROLLING}.maxSurge=10%,{ROLLING}.maxUnavailable=0",
+        "podSecurityContext.runAsUser=0,securityContext.runAsNonRoot=false",
+        "podSecurityContext.runAsUser=0,securityContext.runAsUser=1000",
+        "securityContext.privileged=true,securityContext.allowPrivilegeEscalation=true",
+        "podSecurityContext.fsGroupChangePolicy=OnRootMismatch",
         "securityContext=null,podSecurityContext=null,gpu.groups=null,env=null,labels=null",
     ],
 )

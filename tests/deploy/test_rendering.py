@@ -114,6 +114,21 @@ def test_numbers_from_the_command_line():
     assert server["resources"]["requests"]["cpu"] == "0.5"
 
 
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_quoted_size_and_an_emptied_section_change_nothing(version):
+    objects = render(version=version, model={"sizeGiB": "15"}, resources=None)
+    assert objects == chart.rendered_preset(chart.SMALL, "Standard")
+
+
+def test_queries_find_the_pods_of_the_longest_name():
+    name = "a" * 48
+    objects = render(release=name, **chart.every_option("Standard"))
+    query = predictor(objects)["autoScaling"]["metrics"][0]["external"]["metric"]["query"]
+    # Kubernetes keeps 58 characters of the ReplicaSet's name, and adds five.
+    pod = f"{name}-predictor-5d8f7c6b9d-"[:58] + "x7k2p"
+    assert re.fullmatch(re.search('pod=~"(.+?)"', query)[1], pod)
+
+
 def test_storage_follows_the_size_and_the_source():
     def disk(**model):
         both = resources(LARGE, model=model)

@@ -63,9 +63,9 @@ labels to the pods, so each new chart would reload the model.
 {{- toYaml $labels }}
 {{- end }}
 
-{{/* PromQL label matchers for this release's pods. */}}
+{{/* PromQL label matchers for this release's pods. The longest names are cut after -predictor. */}}
 {{- define "ayaserver.series" -}}
-namespace="{{ .Release.Namespace }}", pod=~"{{ include "ayaserver.name" . }}-predictor-.+"
+namespace="{{ .Release.Namespace }}", pod=~"{{ include "ayaserver.name" . }}-predictor.+"
 {{- end }}
 
 {{/* What the server's pods and the test's pod have in common. */}}

@@ -43,9 +43,10 @@ operator's request or limit wins, and moves the chart's other bound if that is i
 {{- $download := include "ayaserver.downloadGiB" . }}
 {{- $requests := dict "cpu" $cpus "memory" (printf "%sGi" $memory) "ephemeral-storage" (printf "%dGi" (add $download 5)) }}
 {{- $limits := dict "cpu" (mul 2 $cpus) "memory" (printf "%dGi" (add $memory (include "ayaserver.shmGiB" .))) "ephemeral-storage" (printf "%dGi" (add $download 10)) }}
+{{- $given := .Values.resources | default dict }}
 {{- range $name := list "cpu" "memory" "ephemeral-storage" }}
-  {{- $givenRequest := get ($.Values.resources.requests | default dict) $name }}
-  {{- $givenLimit := get ($.Values.resources.limits | default dict) $name }}
+  {{- $givenRequest := get ($given.requests | default dict) $name }}
+  {{- $givenLimit := get ($given.limits | default dict) $name }}
   {{- $request := $givenRequest | default (get $requests $name) }}
   {{- $limit := $givenLimit | default (get $limits $name) }}
   {{- if gt (include "ayaserver.thousandths" $request | int64) (include "ayaserver.thousandths" $limit | int64) }}

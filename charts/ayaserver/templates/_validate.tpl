@@ -1,10 +1,10 @@
 {{/*
-What values.schema.json cannot say clearly: the rules of KServe's and Knative's webhooks, and values
+What values.schema.json cannot say clearly: the rules of KServe, Knative and Kubernetes, and values
 that contradict each other. Each check prints one line per problem, and all are reported together.
 */}}
 {{- define "ayaserver.validate" -}}
 {{- $problems := list }}
-{{- range $check := list "names" "model" "devices" "mode" "overrides" "volumes" }}
+{{- range $check := list "names" "model" "devices" "mode" "strategy" "security" "overrides" "volumes" }}
   {{- range include (print "ayaserver.check." $check) $ | splitList "\n" }}
     {{- with trim . }}{{ $problems = append $problems . }}{{ end }}
   {{- end }}
@@ -18,6 +18,8 @@ that contradict each other. Each check prints one line per problem, and all are 
   KServe refuses the name {{ quote $name }}: use lower-case letters, digits and inner hyphens, and start with a letter. Rename the release, or set fullnameOverride.
 {{ else if gt (len $name) 48 }}
   The name {{ quote $name }} has {{ len $name }} characters, and KServe's labels allow 48. Rename the release, or set fullnameOverride.
+{{ else if and (gt (len $name) 36) (include "ayaserver.knative" .) (or .Values.monitoring.alerts.enabled .Values.monitoring.dashboard.enabled) }}
+  Knative hashes the pods' names when the service's has over 36 characters, so the alerts and the dashboard would not find them. Rename the release, or set fullnameOverride.
 {{ end }}
 {{ end }}
 
@@ -38,7 +40,7 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{ else if and .secretName (regexMatch "^(pvc|oci)://" .storageUri) }}
   model.secretName is not used with a pvc:// or oci:// URI. Remove it.
 {{ end }}
-{{ if and .storageUri (not .sizeGiB) }}
+{{ if and .storageUri (not (float64 .sizeGiB)) }}
   model.sizeGiB is not set. Give the size of the model's files, from which storage and memory follow.
 {{ end }}
 {{ end }}
@@ -103,6 +105,39 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{ end }}
 {{ end }}
 
+{{/* KServe accepts what the next two refuse, so Helm would report success and no pod would start. */}}
+{{- define "ayaserver.check.strategy" }}
+{{ $strategy := .Values.deploymentStrategy | default dict }}
+{{ with $strategy.rollingUpdate }}
+  {{ if eq ($strategy.type | default "") "Recreate" }}
+    deploymentStrategy.type=Recreate takes no rollingUpdate. Remove one of them.
+  {{ else if regexMatch "^0+%? 0+%?$" (printf "%v %v" .maxSurge .maxUnavailable) }}
+    deploymentStrategy.rollingUpdate could never replace a pod. Raise maxSurge or maxUnavailable above 0.
+  {{ end }}
+{{ end }}
+{{ end }}
+
+{{- define "ayaserver.check.security" }}
+{{ $pod := .Values.podSecurityContext | default dict }}
+{{ $container := .Values.securityContext | default dict }}
+{{ $effective := mergeOverwrite (deepCopy $pod) $container }}
+{{ if and $effective.runAsNonRoot (eq (toString $effective.runAsUser) "0") }}
+  runAsUser=0 contradicts runAsNonRoot. To open the cards without root, set gpu.groups. To run as root, set securityContext.runAsNonRoot=false.
+{{ end }}
+{{ if and $container.privileged (include "ayaserver.knative" .) }}
+  securityContext.privileged needs mode=Standard: Knative refuses it.
+{{ else if and $container.privileged (eq (toString $container.allowPrivilegeEscalation) "false") }}
+  securityContext.privileged needs securityContext.allowPrivilegeEscalation=true. The device plugin gives the cards without either.
+{{ end }}
+{{ if include "ayaserver.knative" . }}
+  {{ range $value, $context := dict "podSecurityContext" $pod "securityContext" $container }}
+    {{ range $key, $_ := pick $context "appArmorProfile" "fsGroupChangePolicy" "procMount" "seLinuxChangePolicy" "seLinuxOptions" "supplementalGroupsPolicy" "sysctls" }}
+      {{ $value }}.{{ $key }} needs mode=Standard: Knative refuses it.
+    {{ end }}
+  {{ end }}
+{{ end }}
+{{ end }}
+
 {{/* extraArgs, env and annotations must not go around a value: the checks above would miss it. */}}
 {{- define "ayaserver.check.overrides" }}
 {{ $flags := dict
@@ -158,8 +193,20 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{- define "ayaserver.check.volumes" }}
 {{ $defined := list }}
 {{ $mounted := list }}
-{{ range .Values.volumes }}{{ $defined = append $defined .name }}{{ end }}
+{{ $paths := list }}
+{{ range .Values.volumes }}
+  {{ if has .name $defined }}
+    volumes has {{ quote .name }} twice.
+  {{ else if not (regexMatch "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$" .name) }}
+    Kubernetes refuses the volume name {{ quote .name }}: use at most 63 lower-case letters, digits and inner hyphens.
+  {{ end }}
+  {{ $defined = append $defined .name }}
+{{ end }}
 {{ range .Values.volumeMounts }}
+  {{ if has (clean .mountPath) $paths }}
+    volumeMounts has {{ quote .mountPath }} twice.
+  {{ end }}
+  {{ $paths = append $paths (clean .mountPath) }}
   {{ $mounted = append $mounted .name }}
   {{ if not (has .name $defined) }}
     volumeMounts names {{ quote .name }}, which is not in volumes.
