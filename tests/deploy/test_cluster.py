@@ -97,16 +97,20 @@ class TestReleases:
     def test_install_upgrade_and_roll_back(self, cluster, version, mode):
         name = f"helm{version}"
 
-        def run(command, **options):
-            return helm(cluster, command, name, version=version, **options)
+        def run(command, *flags, **options):
+            return helm(cluster, command, name, *flags, version=version, **options)
 
         def image():
             return chart.container({"InferenceService": cluster.get(f"{SERVICES}/{name}")})["image"]
 
-        for command, tag in [("install", "old"), ("upgrade", "new")]:
-            result = run(command, values={"mode": mode, "image": {"tag": tag}})
-            assert result.returncode == 0, result.stderr
-            assert image() == f"ayaserver:{tag}"
+        result = run("install", values={"mode": mode, "image": {"tag": "old"}})
+        assert result.returncode == 0, result.stderr
+        assert image() == "ayaserver:old"
+
+        # As in docs/deploy.md: the preset and the mode carry over.
+        result = run("upgrade", CHART, "--reset-then-reuse-values", "--set=image.tag=new")
+        assert result.returncode == 0, result.stderr
+        assert image() == "ayaserver:new"
 
         (other,) = set(MODES) - {mode}
         refusal = run("upgrade", values={"mode": other}).stderr
