@@ -23,7 +23,7 @@ HEAD_SIZES = [64, 128]  # each costs most of a minute of compiling
 SITE = Path(sysconfig.get_path("platlib"))
 
 # Parsing torch's headers is the larger part of the work, so the sources are joined into few units.
-FAST_SOURCES = ("cpu_attn", "utils", "activation", "layernorm", "pos_encoding")
+FAST_SOURCES = ("cpu_attn", "utils", "activation", "layernorm", "pos_encoding", "sampling_kernels")
 SLOW_SOURCE = "spec_decode_utils"  # imported, but never called here
 
 # A statement of torch_bindings.cpp that names a C++ function.
@@ -70,7 +70,8 @@ def compile_kernels(csrc: Path, scratch: Path) -> list[Path]:
     write_dispatch_header.__globals__.update(HEAD_DIMS_32=HEAD_SIZES, HEAD_DIMS_16=[])
     write_dispatch_header()
 
-    kernels = "\n".join((cpu / f"{name}.cpp").read_text() for name in FAST_SOURCES)
+    files = [cpu / f"{name}.cpp" for name in FAST_SOURCES]
+    kernels = "\n".join(file.read_text() for file in files if file.exists())  # versions differ
     defined = set(re.findall(r"(\w+)\(", kernels))
     bindings = BINDING.sub(
         lambda binding: binding[0] if binding["function"] in defined else "",

@@ -86,11 +86,18 @@ def changed_copy(folder, copy, change):
 def test_one_process_is_exact_and_a_hang_ends_it(tiny):
     folder = tiny()
     with serving(
-        folder, "--engine_timeout=15", "--max_model_len=256", "--log_format=json"
+        folder,
+        "--engine_timeout=15",
+        "--max_model_len=256",
+        "--max_num_batched_tokens=128",
+        "--log_format=json",
     ) as server:
         assert_exact(server, folder)
         full = (PROMPT * 2)[:256]  # leaves no room for the token that vLLM must generate
         assert scores(server, full) == pytest.approx(reference_scores(folder, full), abs=1e-4)
+
+        longer_than_a_step = complete(server, prompt=PROMPT[::-1], temperature=1, seed=1)
+        assert longer_than_a_step.status_code == 200
 
         processes = family(server)
         named(server, "EngineCore")[0].suspend()

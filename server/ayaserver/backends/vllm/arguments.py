@@ -7,6 +7,7 @@ from typing import NoReturn
 from ayaserver.backends.vllm.rules import BITSANDBYTES
 from ayaserver.contract import MAX_LOGPROBS
 from ayaserver.errors import StartupError
+from ayaserver.logs import log
 from ayaserver.placement.checkpoint import Checkpoint
 from ayaserver.placement.memory import GIB, KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, whole_blocks
 from ayaserver.placement.plan import Plan
@@ -69,6 +70,12 @@ def command_line(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> list
         **_weights(settings, checkpoint),
         **_memory(settings, checkpoint, plan),
     }
+    if plan.devices[0].name == "cpu":
+        # There, a seeded request whose prompt is cut into chunks ends vLLM's engine.
+        step = max(plan.max_num_batched_tokens, plan.max_model_len)
+        ours |= {"--no-enable-chunked-prefill": True, "--max-num-batched-tokens": step}
+        if step > plan.max_num_batched_tokens:
+            log.info("On a CPU, vLLM takes each prompt whole, so a step has up to %d tokens.", step)
     kept = {flag: value for flag, value in ours.items() if value and flag not in passed}
     words = [flag if value is True else f"{flag}={value}" for flag, value in kept.items()]
     return [*words, *settings.vllm_args]

@@ -41,9 +41,16 @@ class Relay:
         for beat in itertools.count():
             await self._engine.is_sleeping()  # the engine answers this between steps
             if several_nodes and not self._requests and beat % BEATS_PER_ROLL_CALL == 0:
-                await self._engine.collective_rpc("check_health")  # vLLM watches only this node
+                await self._call_roll()
             self._flush()
             await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    async def _call_roll(self) -> None:
+        """vLLM watches only the workers of this node."""
+        message = "A worker does not answer. See the logs of the other nodes."
+        warning = self._loop.call_later(5, log.warning, message)
+        await self._engine.collective_rpc("check_health")
+        warning.cancel()
 
     def _listen(self) -> None:
         while True:
