@@ -30,6 +30,8 @@ def main(
     folder: str, random: bool, dtype: str, workloads: list[str], repeats: int, seconds: float
 ) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    # cuDNN's attention builds a plan for each new length, which takes longer than the step.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     if random:
         with torch.device(device):
             config = AutoConfig.from_pretrained(folder)

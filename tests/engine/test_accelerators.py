@@ -1,8 +1,12 @@
 import httpx
 import pytest
+import torch
 
 from ayaserver.contract import Sampling
 from ayaserver.engine.accelerators import Trials
+from ayaserver.errors import StartupError
+from ayaserver.placement import hardware, kfd
+from ayaserver.placement.host import detect_host
 from tests.support.checkpoints import reference_logprobs
 from tests.support.engine import errors_against, generate, make_engine, needs_gpu, random_prompt
 from tests.support.server import running_server
@@ -60,3 +64,30 @@ def test_the_model_answers_without_any_fast_path(tiny, disabled, caplog):
     expected = reference_logprobs(tiny(), result.prompt + result.tokens)
     assert errors_against(expected, result).mean() < 0.03
     assert "more slowly" not in caplog.text
+
+
+def test_a_card_that_torch_cannot_see_stops_the_start(tiny, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(kfd, "read_cards", lambda: ["an MI210"])
+    monkeypatch.setattr(hardware, "detect", lambda: hardware.Hardware(gpus=(), host=detect_host()))
+    with pytest.raises(StartupError, match="torch sees none"):
+        make_engine(tiny())
+    make_engine(tiny(), device_map="cpu")
+
+
+def test_quantized_layers_on_a_cpu_warn_of_their_speed(tiny, caplog):
+    make_engine(tiny(), device_map="cpu", quantization="nf4")
+    assert "expanded again for every token" in caplog.text
+
+
+@needs_gpu
+def test_a_blas_library_that_fails_is_not_left_selected(tiny, monkeypatch):
+    from ayaserver.kernels import tuning
+
+    def blas_library(tuner, matrix):
+        tuning.prefer_blas("cublaslt")
+        raise RuntimeError("no solution found")
+
+    monkeypatch.setattr(tuning.Tuner, "blas_library", blas_library)
+    make_engine(tiny(), dtype="float16")
+    assert torch.backends.cuda.preferred_blas_library().name == "Cublas"

@@ -73,6 +73,7 @@ def test_reading_a_step_late_changes_nothing(tiny):
         max_tokens=70, seed=3, stop_token_ids=tuple(range(0, 300, 15)), frequency_penalty=1
     )
     jobs = [(random_prompt(length, seed=length), sampling) for length in (60, 3, 62, 110, 58)]
+    jobs.append((random_prompt(5), Sampling(max_tokens=80, seed=4)))
     runs = []
     for engine.overlap in (False, True):
         runs.append([(r.tokens, r.finish_reason) for r in generate(engine, *jobs, steps_apart=2)])

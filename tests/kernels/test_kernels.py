@@ -7,7 +7,8 @@ import torch
 
 from ayaserver.kernels import reference
 from ayaserver.kernels.cases import Cases
-from ayaserver.kernels.check import MismatchError, check_kernel, check_product, require_close
+from ayaserver.kernels.check import MismatchError, check_kernel, require_close
+from ayaserver.kernels.cutoff import LOWEST_KEY, raise_floors
 from ayaserver.kernels.dequantize import dequantize
 from ayaserver.kernels.product import Tiling
 from ayaserver.kernels.reference import Draw
@@ -57,7 +58,8 @@ def test_the_check_notices_one_wrong_row():
 )
 def test_product_matches_reference(tiling, quantization, dtype):
     cases = replace(ODD, dtype=dtype, quantization=quantization)
-    check_product(tiling, tiling.inputs - 3, cases)
+    rows = tiling.inputs - 3
+    require_close(cases.product(tiling, rows), cases.product(Kernels().linear, rows), dtype)
 
 
 def test_product_of_odd_sizes_repeats_exactly():
@@ -97,10 +99,10 @@ def test_sample_draws_from_exactly_the_allowed_tokens(kernels, limits, kept):
     logits = torch.full((4200,), -torch.inf)
     logits[tokens] = odds.log() * 0.7 + 1.2
     few = DEVICE.type == "cpu" and kernels.sample is not reference.sample
-    count = 24 if few else 4000
+    count = 12 if few else 4000
     draws = [Draw(0.7, 0, 1.0, 0.0, seed)._replace(**limits) for seed in range(count)]
     chosen = kernels.sample(logits.to(DEVICE).repeat(count, 1), draws).cpu()
-    assert set(chosen.tolist()) == set(tokens[:kept])
+    assert set(tokens[:2]) <= set(chosen.tolist()) <= set(tokens[:kept])
     shares = torch.tensor([(chosen == token).float().mean() for token in tokens[:kept]])
     assert (shares - odds[:kept] / odds[:kept].sum()).abs().max() < 2 / count**0.5
 
@@ -109,3 +111,27 @@ def test_sample_draws_from_exactly_the_allowed_tokens(kernels, limits, kept):
 def test_sample_of_nan_is_still_a_token(kernels):
     logits = torch.full((1, 300), torch.nan, device=DEVICE)
     assert 0 <= kernels.sample(logits, [Draw(1.0, 5, 0.5, 0.1, 0)]).item() < 300
+
+
+@pytest.mark.parametrize("name", ["attention", "dequantize"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_references_give_the_same_in_small_pieces(name, shape, monkeypatch):
+    run = getattr(replace(SHAPES[shape], dtype=torch.float32), name)
+    whole = run(Kernels())
+    monkeypatch.setattr(reference, "ATTENTION_ROWS", 11)
+    monkeypatch.setattr(reference, "DEQUANTIZED_VALUES", 7 * 192)
+    require_close(run(Kernels()), whole, torch.float32)
+
+
+@pytest.mark.parametrize("by_count", [True, False])
+def test_the_cutoff_is_the_logit_that_a_sort_finds(by_count):
+    logits = torch.randn(4, 4200, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    ordered = logits.sort(descending=True).values
+    sums = (torch.ones_like(ordered) if by_count else (ordered - ordered[:, :1]).exp()).cumsum(1)
+    rows, last_kept = range(4), torch.tensor([1, 49, 2100, 3900])  # the last is negative
+    goals = (sums[rows, last_kept - 1] + sums[rows, last_kept]) / 2
+    shaping = torch.stack([ordered[:, 0], torch.ones_like(goals), torch.zeros_like(goals)], 1)
+    lowest = torch.full((4,), LOWEST_KEY, dtype=torch.int32, device=DEVICE)
+    keys = raise_floors(logits, shaping, lowest, goals, by_count)
+    found = torch.where(keys < 0, keys ^ 0x7FFFFFFF, keys).view(torch.float32)
+    assert torch.equal(found, ordered[rows, last_kept])

@@ -4,9 +4,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from ayaserver.commands import quantize
 from ayaserver.contract import Sampling
 from ayaserver.errors import StartupError
 from ayaserver.kernels.matrices import QuantizedMatrix
+from ayaserver.loading import reader
 from ayaserver.loading.scan import scan_checkpoint
 from ayaserver.placement.checkpoint import open_checkpoint
 from ayaserver.placement.memory import Footprint
@@ -25,6 +27,13 @@ def changed(source, folder, name, change):
     return folder
 
 
+def assert_both_backends_refuse(folder, pattern, quantization="none"):
+    with pytest.raises(StartupError, match=pattern):
+        make_engine(folder, dtype="float16", quantization=quantization)
+    with pytest.raises(StartupError, match=pattern):
+        scan_checkpoint(open_checkpoint(Settings(model_dir=str(folder))), "float16")
+
+
 @pytest.mark.parametrize("quantization", ["none", "int8", "nf4"])
 @pytest.mark.parametrize(
     ("change", "message"),
@@ -38,10 +47,7 @@ def changed(source, folder, name, change):
 def test_a_bad_tensor_is_named_with_its_file(tiny, tmp_path, change, message, quantization):
     folder = changed(tiny(), tmp_path, NAME, change)
     pattern = f"{NAME} in .*model.safetensors.*{message}"
-    with pytest.raises(StartupError, match=pattern):
-        make_engine(folder, dtype="float16", quantization=quantization)
-    with pytest.raises(StartupError, match=pattern):
-        scan_checkpoint(open_checkpoint(Settings(model_dir=str(folder))), "float16")
+    assert_both_backends_refuse(folder, pattern, quantization)
 
 
 def test_a_layer_that_adds_nothing_only_warns(tiny, tmp_path, caplog):
@@ -71,3 +77,30 @@ def test_dummy_weights_need_no_shards_and_take_the_planned_bytes(tmp_path, quant
         for t in targets
     )
     assert held == Footprint(decoder.model, 4, quantization, 4).weights
+
+
+def test_quantized_codes_that_were_never_written_are_noticed(tiny, tmp_path):
+    output = tmp_path / "int8"
+    quantize.run(Settings(model_dir=str(tiny()), quantization="int8", output_dir=str(output)))
+    (shard,) = output.glob("*.safetensors")
+    tensors = load_file(shard)
+    tensors[NAME].zero_()  # its scales lie earlier in the file, and survive
+    save_file(tensors, shard)
+    assert_both_backends_refuse(output, f"{NAME}.*all zeros")
+
+
+def test_a_tensor_that_is_partly_zeros_warns(tiny, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(reader, "SLAB_VALUES", 1)
+    make_engine(changed(tiny(), tmp_path, NAME, lambda weight: weight[100:].zero_()))
+    assert f"{NAME} in" in caplog.text
+
+
+def test_a_tied_model_may_have_a_copy_as_its_head_but_no_other(tiny, tmp_path):
+    shard = shutil.copytree(tiny(), tmp_path / "model") / "model.safetensors"
+    tensors = load_file(tiny() / shard.name)
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
+    save_file(tensors, shard)
+    make_engine(shard.parent)
+    tensors["lm_head.weight"][-1] += 1
+    save_file(tensors, shard)
+    assert_both_backends_refuse(shard.parent, "differs from the embeddings.*tie_word_embeddings")

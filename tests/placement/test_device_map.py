@@ -93,7 +93,8 @@ def test_a_tied_head_follows_the_embedding():
         ("[0, 1]", "must map modules to devices"),
         ('{"": 0, "": 1}', "twice"),
         ('{"": 0', "neither JSON nor YAML"),
-        ("balanced", "is not auto, a device"),
+        ("balanced", "no strategy 'balanced'"),
+        ("missing.yaml", "is not auto, a device"),
     ],
 )
 def test_a_bad_map_is_refused_by_name(device_map, cause):

@@ -9,11 +9,11 @@ import torch
 
 from ayaserver.kernels import reference
 from ayaserver.kernels.cases import Cases
-from ayaserver.kernels.check import check_kernel, check_product, summary
+from ayaserver.kernels.check import check_kernel, require_close, summary
 from ayaserver.kernels.matrices import Matrix
 from ayaserver.kernels.suite import NAMES, ROW_BUCKETS, Kernels, product_key
 from ayaserver.layers.decoder import Decoder
-from ayaserver.logs import log
+from ayaserver.logs import event, log
 from ayaserver.placement.architecture import Architecture
 from ayaserver.placement.plan import Plan
 
@@ -81,23 +81,22 @@ class Accelerator:
         """Call this with the weights loaded: they are what is timed."""
         if not self._has_triton or self._cases.dtype == torch.float32:
             return
-        from ayaserver.kernels.tuning import Tuner, tilings
+        from ayaserver.kernels.tuning import Tuner, prefer_blas, tilings
 
         device, attempt = self._cases.device, self._trials.attempt
-        tuner = Tuner(replace(self.kernels), self._cases.dtype, device)
-        groups = decoder.matrices(device)
-        if groups:
-            attempt("a choice of BLAS library", partial(tuner.blas_library, groups[0][0][0]))
-        checked, chosen = set(), {}
+        plain, dtype = replace(self.kernels), self._cases.dtype
+        tuner, groups, chosen = Tuner(plain, dtype, device), decoder.matrices(device), {}
+        if not groups:
+            return
+        library = attempt("a choice of BLAS library", partial(tuner.blas_library, groups[0][0][0]))
+        prefer_blas(library or "cublas")  # after a failure, the older and plainer one
 
         def tune(matrices: list[Matrix], gated: bool, rows: int) -> None:
             first = matrices[0]
             kernels = [replace(tiling, portable=self._portable) for tiling in tilings(first, rows)]
             if tiling := tuner.product(matrices, rows, gated, kernels):
-                kind = "none" if isinstance(first, torch.Tensor) else self._plan.quantization
-                if (kind, tiling) not in checked:
-                    check_product(tiling, rows - 3, replace(self._cases, quantization=kind))
-                    checked.add((kind, tiling))
+                x = torch.randn(rows - 3, first.shape[1], dtype=dtype, device=device)
+                require_close([tiling(x, first, gated)], [plain.linear(x, first, gated)], dtype)
                 chosen[product_key(rows, first, gated)] = tiling
 
         for rows in ROW_BUCKETS:
@@ -105,6 +104,7 @@ class Accelerator:
                 attempt(f"the product kernel for {rows} rows", partial(tune, matrices, gated, rows))
         self.kernels.products = chosen
         tuner.save()
+        event(f"tuned {device}", blas=library or "cublas", shapes_on_our_kernel=len(chosen))
 
     def _start_triton(self) -> object:
         from ayaserver.kernels.target import target

@@ -16,7 +16,8 @@ from ayaserver.errors import StartupError
 from ayaserver.layers.decoder import Decoder, on
 from ayaserver.loading.load import fill_with_noise, load_weights
 from ayaserver.logs import stage
-from ayaserver.placement import hardware
+from ayaserver.placement import hardware, kfd
+from ayaserver.placement.device_map import is_auto
 from ayaserver.placement.memory import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
 from ayaserver.placement.plan import Plan, log_plan, make_plan, require_fit
 
@@ -24,6 +25,8 @@ from ayaserver.placement.plan import Plan, log_plan, make_plan, require_fit
 def start_engine(start: Start, announce: Callable[[str | None], None]) -> tuple[Engine, Capacity]:
     with stage("plan"):
         found = hardware.detect()
+        if not found.gpus and is_auto(start.settings.device_map):
+            _refuse_hidden_cards()
         plan = make_plan(start.settings, start.checkpoint, found)
         require_fit(plan)
         log_plan(plan)
@@ -41,6 +44,14 @@ def start_engine(start: Start, announce: Callable[[str | None], None]) -> tuple[
     return engine, Capacity(
         max_model_len=plan.max_model_len, kv_block_tokens=KV_BLOCK_TOKENS, kv_blocks=blocks
     )
+
+
+def _refuse_hidden_cards() -> None:
+    if torch.version.hip and kfd.read_cards():
+        raise StartupError(
+            "The kernel driver lists an AMD card, but torch sees none. Check HIP_VISIBLE_DEVICES "
+            "and run `ayaserver doctor`. To serve on the CPU, pass --device_map cpu."
+        )
 
 
 @torch.inference_mode()

@@ -18,11 +18,9 @@ class MismatchError(Exception):
     """A fast path's result is not its reference's."""
 
 
-def require_close(
-    got: Sequence[Tensor], want: Sequence[Tensor], dtype: torch.dtype, slack: float = 1
-) -> None:
+def require_close(got: Sequence[Tensor], want: Sequence[Tensor], dtype: torch.dtype) -> None:
     """Compare row by row, so that one wrong row is not lost among many."""
-    limit = slack * max(4 * torch.finfo(dtype).eps, 1e-5)
+    limit = max(4 * torch.finfo(dtype).eps, 1e-5)
     for ours, theirs in zip(got, want, strict=True):
         sizes = theirs.float().norm(dim=-1)
         errors = (ours.float() - theirs.float()).norm(dim=-1) / (sizes + sizes.mean())
@@ -33,10 +31,6 @@ def require_close(
 def check_kernel(name: str, kernels: Kernels, cases: Cases) -> None:
     run = getattr(cases, name)
     require_close(run(kernels), run(Kernels()), cases.dtype)
-
-
-def check_product(product: Callable[..., Tensor], rows: int, cases: Cases) -> None:
-    require_close(cases.product(product, rows), cases.product(Kernels().linear, rows), cases.dtype)
 
 
 def check_device(device: str) -> list[str]:

@@ -11,6 +11,10 @@ from torch.nn import functional
 from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.matrices import NF4_VALUES, QuantizedMatrix
 
+# Work is done in pieces of these sizes, so that it stays within the memory planned for the kernels.
+ATTENTION_ROWS = 128
+DEQUANTIZED_VALUES = 2**22
+
 
 class Draw(NamedTuple):
     """How to sample one row. The seed alone decides its random numbers."""
@@ -62,28 +66,27 @@ def attention(
 ) -> Tensor:
     """Causal attention over each sequence's cached keys and values: [rows, heads * dim]."""
     _, kv_heads, _, block_tokens, dim = cache.shape
-    out = torch.empty_like(queries)
-    start = 0
+    # The heads that share a key act as more rows of one product.
+    grouped = queries.view(len(queries), kv_heads, -1, dim).transpose(0, 1)
+    group, pieces, row = grouped.shape[2], [], 0
     for table, count, length in zip(
         batch.tables, batch.row_counts, batch.context_lengths, strict=True
     ):
-        rows = slice(start, start + count)
-        start += count
-        blocks = cache.index_select(2, table[: -(-length // block_tokens)])
-        keys, values = blocks.flatten(2, 3)[:, None, :, :length]
-        if count == 1:  # the heads that share a key act as the rows of one product
-            seen = slice(-(window or length), None)
-            grouped = queries[rows].view(1, kv_heads, -1, dim)
-            out[rows] = functional.scaled_dot_product_attention(
-                grouped, keys[:, :, seen], values[:, :, seen], scale=scale
-            ).reshape(1, -1, dim)
-            continue
-        distance = batch.positions[rows, None] - torch.arange(length, device=out.device)
-        visible = (distance >= 0) & (distance < (window or length))
-        out[rows] = functional.scaled_dot_product_attention(
-            queries[None, rows].transpose(1, 2), keys, values, visible, scale=scale, enable_gqa=True
-        )[0].transpose(0, 1)
-    return out.flatten(1)
+        blocks = cache.index_select(2, table[: -(-length // block_tokens)]).flatten(2, 3)
+        for start in range(length - count, length, ATTENTION_ROWS):
+            end = min(start + ATTENTION_ROWS, length)
+            first_seen, visible = max(start + 1 - (window or length), 0), None
+            if end - start > 1:
+                positions = torch.arange(first_seen, end, device=cache.device)
+                distance = positions[start - end :].repeat_interleave(group)[:, None] - positions
+                visible = (distance >= 0) & (distance < (window or length))
+            piece = grouped[None, :, row : (row := row + end - start)].flatten(2, 3)
+            keys, values = blocks[:, None, :, first_seen:end]
+            mixed = functional.scaled_dot_product_attention(
+                piece, keys, values, visible, scale=scale
+            )
+            pieces.append(mixed[0].unflatten(1, (-1, group)).transpose(0, 1))
+    return torch.cat(pieces).flatten(1)
 
 
 def swiglu(gate_and_up: Tensor) -> Tensor:
@@ -92,24 +95,29 @@ def swiglu(gate_and_up: Tensor) -> Tensor:
 
 
 def dequantize(matrix: QuantizedMatrix, dtype: torch.dtype) -> Tensor:
-    rows, columns = matrix.shape
-    strips = len(matrix.words)
-    if matrix.bits == 8:
-        codes = matrix.words.view(torch.int8).view(strips, rows, 4, 4, 2, 2)
-        weights = codes.permute(1, 0, 3, 5, 2, 4).reshape(rows, -1) * matrix.scales[:, None]
-    else:
-        packed = matrix.words.view(torch.uint8).view(strips, rows, 4, 2, 4).permute(1, 0, 3, 4, 2)
-        pairs = _nf4_pairs(matrix.device)
-        scales = matrix.scales.transpose(0, 1).reshape(rows, -1, 1)
-        weights = functional.embedding(packed.int(), pairs).reshape(*scales.shape[:2], -1) * scales
-    return weights.view(rows, -1)[:, :columns].to(dtype)
+    (height, width), strips = matrix.shape, len(matrix.words)
+    out = torch.empty(height, width, dtype=dtype, device=matrix.device)
+    step = max(DEQUANTIZED_VALUES // width, 1)
+    for rows in (slice(start, start + step) for start in range(0, height, step)):
+        words = matrix.words[:, rows].transpose(0, 1)
+        count = len(words)
+        if matrix.bits == 8:
+            codes = words.view(torch.int8).view(count, strips, 4, 4, 2, 2).permute(0, 1, 3, 5, 2, 4)
+            weights = codes.reshape(count, -1) * matrix.scales[rows, None]
+        else:
+            packed = words.view(torch.uint8).view(count, strips, 4, 8).transpose(2, 3)
+            values = _nf4_pairs(matrix.device).index_select(0, packed.flatten().int())
+            scales = matrix.scales[:, rows].transpose(0, 1).reshape(count, -1, 1)
+            weights = values.view(torch.float32).view(*scales.shape[:2], -1).mul_(scales)
+        out[rows] = weights.view(count, -1)[:, :width]
+    return out
 
 
 @functools.cache
 def _nf4_pairs(device: torch.device) -> Tensor:
-    """Both values of each possible byte, the low nibble's first."""
+    """Both values of each possible byte, the low nibble's first, packed in one word."""
     values = torch.tensor(NF4_VALUES, device=device)
-    return torch.cartesian_prod(values, values).flip(1)
+    return torch.cartesian_prod(values, values).flip(1).view(torch.int64).flatten()
 
 
 def sample(logits: Tensor, draws: Sequence[Draw]) -> Tensor:

@@ -67,7 +67,7 @@ def microseconds(work: Callable[[], object], launches: int) -> float:
     return min(times)
 
 
-def _prefer_blas(library: str) -> None:
+def prefer_blas(library: str) -> None:
     """torch writes a notice straight to standard error, where it would break a JSON log."""
     saved = os.dup(2)
     try:
@@ -92,18 +92,16 @@ class Tuner:
             self._choices = dict(json.loads(self._file.read_text()))
 
     def blas_library(self, matrix: Matrix) -> str:
-        """Make torch use its faster BLAS library. hipBLASLt can be slow on partitioned cards."""
+        """The faster of torch's two, which on AMD are rocBLAS and hipBLASLt."""
         dense = self._kernels.dense(matrix, self._dtype)
         inputs = [self._input(rows, dense) for rows in (16, 2048)]
 
         def cost(library: str) -> float:
-            _prefer_blas(library)
+            prefer_blas(library)
             short, long = (microseconds(lambda x=x: functional.linear(x, dense), 1) for x in inputs)  # type: ignore[misc]
             return short * long
 
-        library = self._choose(f"library for {tuple(dense.shape)}", ["cublas", "cublaslt"], cost)
-        _prefer_blas(library)
-        return library
+        return self._choose(f"library for {tuple(dense.shape)}", ["cublas", "cublaslt"], cost)
 
     def product(
         self, matrices: Sequence[Matrix], rows: int, gated: bool, kernels: Sequence[Tiling]

@@ -89,7 +89,8 @@ def read_nf4(
             inner = reader.whole(f"{name}.nested_quant_map")[maxima.long()]
             maxima = inner * outer + state["nested_offset"]
     except (ValueError, LookupError, TypeError, ZeroDivisionError) as error:
-        raise _unreadable(reader, name, f"a damaged quantization state ({error!r})") from error
+        message = f"{reader.locate(name)} has a damaged quantization state. Download it again."
+        raise StartupError(message) from error
     return Quantized(codes, maxima.to(device, torch.float32))
 
 

@@ -12,7 +12,7 @@ from ayaserver.layers.decoder import Decoder
 from ayaserver.layers.layer import Slot
 from ayaserver.loading import formats
 from ayaserver.loading.reader import Reader, slabs
-from ayaserver.loading.scan import cast_and_scan, require_content
+from ayaserver.loading.scan import cast_and_scan, require_content, require_tied_head
 from ayaserver.logs import event
 from ayaserver.placement.checkpoint import Checkpoint
 
@@ -40,7 +40,7 @@ def load_weights(decoder: Decoder, checkpoint: Checkpoint) -> None:
             saved = formats.read_nf4(reader, name, slot.shape, rows, device)
         _, norm = cast_and_scan(reader, name, saved.maxima, decoder.dtype)
         slot.target.write(slot.first_row + rows.start, saved.codes, saved.scales())
-        return norm
+        return norm if saved.codes.any() else 0.0
 
     # On a CPU torch already uses every core, and more threads would only take more memory.
     pool = ThreadPoolExecutor(THREADS if any(s.target.device.type == "cuda" for s in slots) else 1)
@@ -48,12 +48,13 @@ def load_weights(decoder: Decoder, checkpoint: Checkpoint) -> None:
         work = [[pool.submit(load, slot, rows) for rows in slabs(slot.shape)] for slot in slots]
         reported = time.monotonic()
         for done, (slot, norms) in enumerate(zip(slots, work, strict=True), 1):
-            require_content(reader, slot.name, sum(norm.result() for norm in norms))
+            require_content(reader, slot.name, [norm.result() for norm in norms])
             if time.monotonic() - reported > PROGRESS_SECONDS:
                 reported = time.monotonic()
                 event("loading weights", tensors_done=done, tensors=len(slots))
     finally:
         pool.shutdown(cancel_futures=True)
+    require_tied_head(reader, checkpoint)
 
 
 def fill_with_noise(decoder: Decoder) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from ayaserver.kernels.matrices import BITS
 from ayaserver.loading import formats
 from ayaserver.loading.reader import Reader, slabs
-from ayaserver.loading.scan import cast_and_scan, require_content
+from ayaserver.loading.scan import cast_and_scan, require_content, require_tied_head
 from ayaserver.placement.checkpoint import Checkpoint
 
 SHARD_BYTES = 2 * 2**30
@@ -68,18 +68,19 @@ def _convert(
 ) -> Iterator[dict[str, Tensor]]:
     """For each weight, the tensors that stand for it."""
     reader, model = Reader(checkpoint.shards), checkpoint.architecture
+    require_tied_head(reader, checkpoint)
     redundant = "lm_head.weight" if model and model.tied_embeddings else None
     names = [name for name in reader.names() if name.endswith(".weight") and name != redundant]
     for done, name in enumerate(names, 1):
         parts: list[tuple[Tensor, ...]] = []
-        total, is_linear = 0.0, name.endswith("_proj.weight")
+        norms, is_linear = [], name.endswith("_proj.weight")
         for rows in slabs(reader.shape(name)):
             saved = reader.rows(name, rows, device)
             weights, norm = cast_and_scan(reader, name, saved, getattr(torch, dtype))
-            total += norm
+            norms.append(norm)
             pieces = formats.quantize(weights, BITS[quantization]) if is_linear else (weights,)
             parts.append(tuple(piece.cpu() for piece in pieces))
-        require_content(reader, name, total)
+        require_content(reader, name, norms)
         whole = [torch.cat(column) for column in zip(*parts, strict=True)]
         yield (
             formats.saved_tensors(name, formats.Quantized(*whole), dtype)

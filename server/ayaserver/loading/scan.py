@@ -1,6 +1,7 @@
 """Finds weights that would load without complaint and then produce nonsense."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -32,12 +33,16 @@ def cast_and_scan(
     )
 
 
-def require_content(reader: Reader, name: str, norm: float) -> None:
-    """A download that was preallocated and never finished reads as zeros."""
-    if norm:
+def require_content(reader: Reader, name: str, norms: Sequence[float]) -> None:
+    """Takes the norm of each slab. A preallocated download that never finished reads as zeros."""
+    if all(norms):
         return
-    if name.endswith(("o_proj.weight", "down_proj.weight")):  # how layers are added to a model
-        log.warning("%s is all zeros, so its layer does nothing.", reader.locate(name))
+    # Spare tokens may have zero rows, and layers are added to a model with zero outputs.
+    if any(norms) or name.endswith(("o_proj.weight", "down_proj.weight")):
+        log.warning(
+            "%s has long runs of zeros. If the answers make no sense, download it again.",
+            reader.locate(name),
+        )
         return
     raise StartupError(
         f"{reader.locate(name)} is all zeros. The file is incomplete, or the model was saved "
@@ -45,15 +50,36 @@ def require_content(reader: Reader, name: str, norm: float) -> None:
     )
 
 
+def require_tied_head(reader: Reader, checkpoint: Checkpoint) -> None:
+    """A tied model may come with a copy of its embeddings as the head, which is not loaded."""
+    model, head = checkpoint.architecture, "lm_head.weight"
+    if not (model and model.tied_embeddings and head in reader):
+        return
+    for rows in slabs(reader.shape(head)):
+        table = reader.rows("model.embed_tokens.weight", rows, CPU)
+        if not torch.equal(reader.rows(head, rows, CPU).to(table.dtype), table):
+            raise StartupError(
+                f"{reader.locate(head)} differs from the embeddings, to which config.json ties it. "
+                'If the head was trained apart, set "tie_word_embeddings": false there.'
+            )
+
+
 def scan_checkpoint(checkpoint: Checkpoint, dtype: str) -> None:
-    """Scan every floating-point tensor on the CPU, for a backend that loads them itself."""
+    """Scan every tensor on the CPU, for a backend that loads them itself."""
     reader = Reader(checkpoint.shards)
     for name in reader.names():
-        shape = reader.shape(name)
-        if not (shape and all(shape) and reader.rows(name, slice(1), CPU).is_floating_point()):
+        if not (shape := reader.shape(name)) or not all(shape):
             continue
-        kind = getattr(torch, dtype) if name.endswith(".weight") else torch.float32
         parts = (reader.rows(name, rows, CPU) for rows in slabs(shape))
-        norm = sum(cast_and_scan(reader, name, part, kind)[1] for part in parts)
-        if checkpoint.architecture and name.endswith(".weight"):
-            require_content(reader, name, norm)
+        is_weight = name.endswith(".weight")
+        kind = getattr(torch, dtype) if is_weight else torch.float32
+        norms = [
+            cast_and_scan(reader, name, part, kind)[1]
+            if part.is_floating_point()
+            else part.any().item()
+            for part in parts
+        ]
+        if checkpoint.architecture and is_weight:
+            require_content(reader, name, norms)
+    if not checkpoint.unsupported:
+        require_tied_head(reader, checkpoint)

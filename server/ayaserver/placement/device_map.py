@@ -31,6 +31,8 @@ def read_device_map(spec: str) -> dict[str, object]:
     spec = spec.strip().removeprefix("\ufeff")
     if _DEVICE.fullmatch(spec.lower()):
         return {"": spec}
+    if spec.lower() in ("balanced", "balanced_low_0", "sequential"):
+        raise StartupError(f"--device_map has no strategy {spec!r}. Use auto, or give a map.")
     if spec.startswith(("{", "[")):
         return _parse(spec.encode(errors="replace"), "--device_map")
     try:

@@ -191,8 +191,16 @@ def _fill(
     notes = plan.notes
     if fits and step != steps[0]:
         notes += (f"Memory is tight, so a step takes {step} tokens instead of {steps[0]}.",)
+    warnings = plan.warnings
+    on_cpu = any(device.name == "cpu" and device.layers for device in devices)
+    if on_cpu and plan.backend == "torch" and plan.quantization != "none":
+        warnings += (
+            f"On a CPU, {plan.quantization} weights are expanded again for every token. That "
+            "saves memory, but is several times slower than unquantized weights.",
+        )
     return replace(
         plan,
+        warnings=warnings,
         max_num_batched_tokens=step,
         weights_bytes=sizes.weights,
         kv_cache_tokens=tokens if fits else 0,
