@@ -1,6 +1,7 @@
 """What each kernel computes, in plain torch. These serve on a CPU and wherever a kernel fails."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from ayaserver.kernels.matrices import NF4_VALUES, QuantizedMatrix
 # Work is done in pieces of these sizes, so that it stays within the memory planned for the kernels.
 ATTENTION_ROWS = 128
 DEQUANTIZED_VALUES = 2**22
+
+FEW_ROWS = 32
 
 
 class Draw(NamedTuple):
@@ -87,6 +90,15 @@ def attention(
             )
             pieces.append(mixed[0].unflatten(1, (-1, group)).transpose(0, 1))
     return torch.cat(pieces).flatten(1)
+
+
+def linear(x: Tensor, matrix: Tensor) -> Tensor:
+    if x.is_cuda or x.dtype != torch.float32 or len(x) > FEW_ROWS:
+        return functional.linear(x, matrix)
+    # On some CPUs, BLAS gives a few rows only one thread. A batch of products gets them all.
+    parts = math.gcd(len(matrix), 8 * torch.get_num_threads())
+    products = torch.bmm(matrix.view(parts, -1, matrix.shape[1]), x.T.expand(parts, -1, -1))
+    return products.view(-1, len(x)).T.contiguous()
 
 
 def swiglu(gate_and_up: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from importlib import import_module
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ayaserver.kernels import reference
 from ayaserver.kernels.matrices import Matrix, QuantizedMatrix
@@ -45,7 +44,7 @@ class Kernels:
         """`x` times the transposed matrix. If `gated`, SwiGLU of the result's two halves."""
         if self.products and (product := self.products.get(product_key(len(x), matrix, gated))):
             return product(x, matrix, gated)
-        result = functional.linear(x, self.dense(matrix, x.dtype))
+        result = reference.linear(x, self.dense(matrix, x.dtype))
         return self.swiglu(result) if gated else result
 
     def dense(self, matrix: Matrix, dtype: torch.dtype) -> Tensor:
