@@ -1,5 +1,6 @@
 import contextlib
 import json
+import sys
 
 import pytest
 from hypothesis import given
@@ -40,6 +41,24 @@ def test_any_bytes_give_an_object_or_a_refusal(data):
 )
 def test_a_lone_surrogate_is_replaced(data):
     assert parse_body(data) == {"prompt": "😀 \ufffd"}
+
+
+@given(st.text(st.sampled_from(["\ud83d", "\ude00", "\\", *"ud83"])))
+def test_only_halves_of_escaped_pairs_are_replaced(text):
+    text += "\\ud83d"  # a backslash and five letters, not an escape
+    expected = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    assert parse_body(json.dumps({text: [text]}).encode()) == {expected: [expected]}
+
+
+def test_other_threads_get_turns_between_token_ids():
+    """The interpreter's lock can change hands only when Python code is called."""
+    events = []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        parse_body(json.dumps({"prompt": [5] * 1000}).encode())
+    finally:
+        sys.setprofile(None)
+    assert events.count("call") >= 1000
 
 
 def test_a_line_break_typed_inside_a_string_is_kept():

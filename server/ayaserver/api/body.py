@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 from ayaserver.api import limits
 from ayaserver.errors import RequestError
 
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_HIGH, _LOW = "u[dD][89abAB][0-9a-fA-F]{2}", "u[dD][c-fC-F][0-9a-fA-F]{2}"
+# An escaped backslash, a whole surrogate pair or, in the group, half of one.
+_ESCAPE = re.compile(rf"\\(?:\\|{_HIGH}\\{_LOW}|({_HIGH}|{_LOW}))")
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(set(range(256)) - set(_DEPTH_CHANGE))
 
@@ -19,9 +21,16 @@ def parse_body(data: bytes) -> dict[str, Any]:
     if not text.strip():
         _refuse("The request has no body. Send a JSON object.")
     _check_structure(text)
+    text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
     try:
         # Not strict, so that a line break typed inside a string is accepted.
-        value = json.loads(text, strict=False, parse_constant=_refuse_constant, parse_float=_number)
+        value = json.loads(
+            text,
+            strict=False,
+            parse_constant=_refuse_constant,
+            parse_float=_number,
+            parse_int=_integer,
+        )
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')}, at line {error.lineno} column {error.colno}"
         _refuse(
@@ -32,8 +41,6 @@ def parse_body(data: bytes) -> dict[str, Any]:
         _refuse("The body holds a number that is too large.")
     if not isinstance(value, dict):
         _refuse('The body must be a JSON object, such as {"prompt": "Hello"}.')
-    if _ESCAPED_SURROGATE.search(text):
-        value = json.loads(_well_formed(json.dumps(value, ensure_ascii=False)))
     return value
 
 
@@ -65,6 +72,11 @@ def _check_structure(text: str) -> None:
     if len(brackets) / 2 + outside_strings.count(":") > limits.CONTAINERS:
         message = f"The body has more than {limits.CONTAINERS} arrays, objects and keys."
         _refuse(message, "limit_exceeded")
+
+
+def _integer(text: str) -> int:
+    """Unlike `int` itself, this lets other threads run between a million token ids."""
+    return int(text)
 
 
 def _number(text: str) -> float | int:
