@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from ayaserver.api import lanes
 from ayaserver.api.jobs import Job
+from ayaserver.api.requests import ChatRequest
 from ayaserver.contract import Backend, FinishReason, Logprobs, Output
 from ayaserver.errors import GenerationError
 from ayaserver.metrics import Metrics
@@ -43,7 +44,8 @@ class Choice:
         self.first_output_at: float | None = None
         self.finish_reason: FinishReason | None = None
         self._vocabulary = vocabulary
-        self._decoder = Decoder(vocabulary, request.skip_special_tokens)
+        new_turn = isinstance(request, ChatRequest) and not request.continue_final_message
+        self._decoder = Decoder(vocabulary, request.skip_special_tokens, new_text=new_turn)
         self._keep_stop = request.include_stop_str_in_output
         stops = [request.stop] if isinstance(request.stop, str) else request.stop
         self._stops = StopStrings(stops, self._keep_stop)
@@ -112,14 +114,23 @@ class Choice:
         self._echo = False
         token_ids, text = self.prompt.token_ids, self.prompt.text
         if text is None or scored is not None:
-            spelled, offsets = Decoder(self._vocabulary, skip_special=False).decode(token_ids)
+            decoder = Decoder(self._vocabulary, skip_special=False, new_text=text is None)
+            spelled, offsets = decoder.decode(token_ids)
             text = spelled if text is None else text
             if scored is not None:
-                added = max(0, spelled.rfind(text))  # such as BOS, which takes no room in the text
+                added = self._added_length(spelled, text)
                 starts = (min(max(0, offset - added), len(text)) for offset in offsets)
                 scored += map(Scored, token_ids, starts, [None, *(output.prompt_logprobs or ())])
         self._length = len(text)
         return text
+
+    def _added_length(self, spelled: str, text: str) -> int:
+        """What the tokenizer put first, such as BOS, takes no room in the echoed text."""
+        if text in spelled:
+            return spelled.rfind(text)
+        first = self.prompt.token_ids[0]  # the text was normalised, as Aya's tokenizer does
+        name = self._vocabulary.label(first)
+        return len(name) if first in self._vocabulary.special and not text.startswith(name) else 0
 
     def _observe_finish(self, metrics: Metrics, arrived_at: float, now: float) -> None:
         decode_time = now - (self.first_output_at or now)

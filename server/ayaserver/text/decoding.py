@@ -28,6 +28,8 @@ class Vocabulary:
         self._decode = tokenizer.decoder.decode if tokenizer.decoder else " ".join
         self._name = tokenizer.id_to_token
         self._byte_level = self._decode(["a", "Ġb"]) == "a b"
+        # SentencePiece puts a space before a text's first word, which is no part of the text.
+        self.adds_space = self._decode(["▁a"]) == "a"
         self._pieces = {token: entry.content.encode() for token, entry in added.items()}
         self._labels: dict[int, str] = {}
 
@@ -68,7 +70,9 @@ class Decoder:
     of invalid bytes again at every step.
     """
 
-    def __init__(self, vocabulary: Vocabulary, skip_special: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, skip_special: bool, new_text: bool = False) -> None:
+        """With `new_text` the tokens start a text. Without, they continue one."""
+        self._drop_space = new_text and vocabulary.adds_space
         self._piece = vocabulary.piece
         self._skipped = vocabulary.special if skip_special else frozenset()
         self._held = b""
@@ -79,6 +83,8 @@ class Decoder:
         data = self._held + self._piece(token)
         text, used = utf_8_decode(data, "replace", False)
         self._held = data[used:]
+        if self._drop_space and text:
+            self._drop_space, text = False, text.removeprefix(" ")
         return text
 
     def flush(self) -> str:
