@@ -66,7 +66,8 @@ def test_a_client_that_does_not_read_holds_up_nobody(api):
 def test_a_large_body_gets_a_413(api, path, chunked):
     body = b" " * (limits.BODY_BYTES + 1)
     reply = api.http.post(path, content=iter([body]) if chunked else body)
-    assert (reply.status_code, reply.json()["error"]["code"]) == (413, "body_too_large")
+    assert reply.status_code == 413 and f"the limit is {limits.BODY_BYTES}" in reply.text
+    assert path != COMPLETIONS or reply.json()["error"]["code"] == "body_too_large"
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,6 @@ def test_an_unknown_model_gets_a_404_that_lists_the_served_one(api):
     for reply in (
         api.post(model="gpt-4", prompt="."),
         api.http.get("/openai/v1/models/org/other"),
-        api.http.post("/v1/models/other:predict", json={"prompt": "."}),
     ):
         assert reply.status_code == 404
         assert "'tiny'" in reply.json()["error"]["message"]
@@ -48,6 +47,23 @@ def test_predict_returns_the_prompt_and_its_continuation(api):
     body = json.dumps({"prompt": "Say: ", "result_length": 3, "logit_bias": {A: 100}})
     reply = api.http.post("/v1/models/tiny:predict", content=body)
     assert reply.json() == {"model_name": "tiny", "response": "Say: aaa"}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/v1/models/other:predict", {"prompt": "."}, 404, "'tiny'"),
+        ("/v1/models/tiny:predict", {}, 400, "'prompt' is required"),
+        ("/v2/models/tiny/infer", {"inputs": []}, 400, "one input"),
+        ("/v2/models/tiny/infer", {"id": '\\",' * 5000}, 422, "inputs: Field required"),
+        ("/v2/models/tiny/infer", {"inputs": [{}] * 1001}, 413, "more than 1000 values"),
+        ("/v1/models/tiny:explain", {"a": [""] * 10**5}, 413, "more than 1000 values"),
+    ],
+)
+def test_kserves_protocols_keep_its_error_shape(api, path, body, status, cause):
+    reply = api.http.post(path, json=body)
+    assert reply.status_code == status
+    assert cause in reply.json()["error"]
 
 
 @pytest.mark.parametrize(("path", "status"), [("/openai/v1/embeddings", 404), (COMPLETIONS, 405)])
@@ -96,7 +112,8 @@ def test_the_key_closes_everything_but_probes_and_metrics(api, authorization):
             *("/v2/models/tiny/infer", "/v2/repository/models/tiny/unload"),
         ):
             reply = stranger.post(path, json={"prompt": "."})
-            assert (reply.status_code, reply.json()["error"]["code"]) == (401, "invalid_api_key")
+            assert reply.status_code == 401 and "API key" in reply.text
+        assert stranger.post(CHAT).json()["error"]["code"] == "invalid_api_key"
 
 
 def test_one_log_line_a_request_without_its_text(api):

@@ -30,13 +30,15 @@ class _ClientGoneError(Exception):
     """Nobody is left to answer. The message says why, for the log."""
 
 
-def error_response(error: RequestError) -> Response:
+def error_response(error: RequestError, path: str) -> Response:
+    """In KServe's shape on its protocols' paths, and in OpenAI's elsewhere."""
     headers = {
         401: {"WWW-Authenticate": "Bearer"},
         429: {"Retry-After": "1"},
         503: {"Retry-After": "5"},
     }
-    body = encode(error_body(error))
+    for_kserve = path.startswith(("/v1/models/", "/v2/"))
+    body = encode({"error": str(error)} if for_kserve else error_body(error))
     return Response(body, error.status, headers.get(error.status), "application/json")
 
 
@@ -143,7 +145,7 @@ class Exchange:
     async def _fail(self, error: RequestError) -> None:
         self._record.fail(error)
         if not self._started:
-            response = error_response(error)
+            response = error_response(error, self._scope["path"])
             await self._start(error.status, response.raw_headers)
             await self._send({"type": "http.response.body", "body": response.body})
         elif self._sending_since is None:  # else the client is not reading, and this would wait

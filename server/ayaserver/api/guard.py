@@ -37,7 +37,7 @@ class KeyGuard:
         record = Record(scope["path"], Headers(scope=scope).get("x-request-id"))
         record.fail(error)
         self._service.report(record)
-        await error_response(error)(scope, receive, send)
+        await error_response(error, scope["path"])(scope, receive, send)
 
     def _allows(self, scope: Scope) -> bool:
         path, prefix = scope["path"], self._service.settings.openai_route_prefix
@@ -59,7 +59,11 @@ class BodyGuard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        promised, received = int(Headers(scope=scope).get("content-length", 0)), 0
+        headers = Headers(scope=scope)
+        promised, received = int(headers.get("content-length", 0)), 0
+        ours = scope["path"].endswith(("/completions", ":predict"))
+        kserve_json = not ours and "inference-header-content-length" not in headers
+        body = bytearray()
 
         async def counted() -> Message:
             nonlocal received
@@ -67,6 +71,10 @@ class BodyGuard:
             message = await receive()
             received += len(message.get("body", b""))
             _check_size(received)
+            if kserve_json:
+                body.extend(message.get("body", b""))
+                if not message.get("more_body"):
+                    _check_values(body)
             return message
 
         await self._app(scope, counted, send)
@@ -77,3 +85,10 @@ def _check_size(size: int) -> None:
         # FastAPI turns any other exception from reading a body into a bare 400.
         message = f"The body has at least {size} bytes, and the limit is {limits.BODY_BYTES}."
         raise HTTPException(413, message)
+
+
+def _check_values(body: bytearray) -> None:
+    limit = limits.KSERVE_VALUES
+    outside_strings = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * limit)[::2]
+    if sum(part.count(b",") for part in outside_strings) >= limit:
+        raise HTTPException(413, f"The body has more than {limit} values. Send one text prompt.")

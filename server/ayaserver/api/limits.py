@@ -4,6 +4,7 @@ BODY_BYTES = 4 * 2**20
 BODY_SECONDS = 60  # for a body to arrive
 NESTING = 64
 CONTAINERS = 50_000  # arrays, objects and keys in a body: building more stalls the event loop
+KSERVE_VALUES = 1000  # in a body for KServe's own routes, which check it on the event loop
 PROMPTS = 256
 N = 128
 SEQUENCES = 256  # prompts times `n`

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
@@ -38,8 +39,8 @@ def install(app: FastAPI, service: Service) -> None:
                 ("GET", f"{prefix}/v1/models/{{name:path}}", pages.model),
             ]
     app.router.routes[:0] = [Route(path, to, methods=[method]) for method, path, to in routes]
-    app.add_exception_handler(RequestError, _explain)
-    app.add_exception_handler(HTTPException, _explain)
+    for kind in (RequestError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
     app.add_middleware(BodyGuard)
     if service.settings.api_key:
         app.add_middleware(KeyGuard, service=service, key=service.settings.api_key)
@@ -88,16 +89,22 @@ class _Pages:
 
 
 async def _explain(request: HttpRequest, error: Exception) -> Response:
+    path = request.scope["path"]
     if isinstance(error, RequestError):
-        return error_response(error)
+        return error_response(error, path)
+    if isinstance(error, RequestValidationError):
+        # FastAPI's own reply quotes the whole body, which takes long enough to stall probes.
+        first = error.errors()[0]
+        message = f"Invalid {'.'.join(map(str, first['loc']))[:200]}: {first['msg']}."
+        return error_response(RequestError(message, status=422), path)
     assert isinstance(error, HTTPException)
-    if error.status_code not in (404, 405):
-        code = "body_too_large" if error.status_code == 413 else None
-        return error_response(RequestError(error.detail, status=error.status_code, code=code))
-    message = (
-        f"{error.detail}: {request.method} {request.scope['path'][:200]}. To generate text, POST "
-        "to /openai/v1/completions or /openai/v1/chat/completions."
-    )
-    response = error_response(RequestError(message, status=error.status_code, code="unknown_route"))
+    message, code = error.detail, "body_too_large" if error.status_code == 413 else None
+    if error.status_code in (404, 405):
+        code = "unknown_route"
+        message += (
+            f": {request.method} {path[:200]}. To generate text, POST to /openai/v1/completions "
+            "or /openai/v1/chat/completions."
+        )
+    response = error_response(RequestError(message, status=error.status_code, code=code), path)
     response.headers.update(error.headers or {})
     return response
