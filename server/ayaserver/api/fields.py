@@ -15,8 +15,9 @@ R = TypeVar("R", bound=Request)
 
 # These label a request, and have no bearing on its answer.
 LABELS = frozenset({
-    "metadata", "parallel_tool_calls", "prompt_cache_key", "prompt_cache_retention", "request_id",
-    "safety_identifier", "service_tier", "user",
+    "include_reasoning", "metadata", "parallel_tool_calls", "prompt_cache_key",
+    "prompt_cache_options", "prompt_cache_retention", "request_id", "safety_identifier",
+    "service_tier", "user",
 })  # fmt: skip
 
 _USE_FORMAT = "Use 'response_format' with a JSON schema."
@@ -24,39 +25,49 @@ _INSTEAD = {
     "best_of": "Use 'n' with 'logprobs', and choose among the answers.",
     "prompt_logprobs": "On the completions route, use 'echo' with 'logprobs'.",
     "do_sample": "Set 'temperature' to 0 for greedy decoding.",
-    "max_new_tokens": "Use 'max_tokens'.",
-    "max_length": "Use 'max_tokens'.",
-    "max_output_tokens": "Use 'max_tokens'.",
-    "result_length": "Use 'max_tokens'.",
-    "stop_sequences": "Use 'stop'.",
+    "num_return_sequences": "Use 'n'.",
+    "eos_token_id": "Use 'stop_token_ids'.",
+    "random_seed": "Use 'seed'.",
     "messages": "Send them to the chat completions route.",
     "prompt": "Send it to the completions route, or use 'messages'.",
-    "bad_words": "Use 'logit_bias'.",
+    **dict.fromkeys(("max_new_tokens", "max_length", "max_output_tokens"), "Use 'max_tokens'."),
+    **dict.fromkeys(("result_length", "n_predict", "num_predict"), "Use 'max_tokens'."),
+    **dict.fromkeys(("min_new_tokens", "min_length"), "Use 'min_tokens'."),
+    **dict.fromkeys(("stop_sequences", "stop_strings"), "Use 'stop'."),
+    **dict.fromkeys(("bad_words", "bad_words_ids", "suppress_tokens"), "Use 'logit_bias'."),
+    **dict.fromkeys(("parameters", "extra_body"), "Put its fields at the top of the body."),
+    **dict.fromkeys(("system", "preamble"), "Send it as a message with the role 'system'."),
+    **dict.fromkeys(("json_schema", "regex"), _USE_FORMAT),
     **dict.fromkeys(("guided_json", "guided_regex", "guided_choice"), _USE_FORMAT),
     **dict.fromkeys(("guided_grammar", "structured_outputs", "grammar"), _USE_FORMAT),
 }
 # Values that ask for nothing, where that is not false, zero or empty.
 _NEUTRAL: dict[str, tuple[object, ...]] = {
     "num_beams": (1,),
+    "num_return_sequences": (1,),
     "length_penalty": (1,),
     "typical_p": (1,),
     "tool_choice": ("none", "auto"),
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
-    "add_generation_prompt": (),
+    "reasoning_effort": ("none",),
+    "truncation_side": ("left",),
+    # For these, even zero or an empty object asks for something.
+    **dict.fromkeys(("add_generation_prompt", "prompt_logprobs", "web_search_options"), ()),
+    **dict.fromkeys(("eos_token_id", "random_seed", "guided_json", "json_schema"), ()),
     "spaces_between_special_tokens": (True, False),
 }
-# Settings of OpenAI, vLLM and transformers. Those that a route implements are not looked up here.
+# Other servers' settings. Those that a route implements are not looked up here.
 KNOWN = frozenset({
     *_INSTEAD, *_NEUTRAL,
     "add_special_tokens", "allowed_token_ids", "audio", "cache_salt", "chat_template",
     "chat_template_kwargs", "continue_final_message", "documents", "early_stopping", "echo",
     "functions", "guided_decoding_backend", "guided_whitespace_pattern", "kv_transfer_params",
-    "logits_processors", "logprob_token_ids", "mirostat", "mm_processor_kwargs",
-    "no_repeat_ngram_size", "prediction", "priority", "prompt_embeds", "reasoning_effort",
-    "repetition_detection", "return_token_ids", "return_tokens_as_token_ids", "store",
-    "structural_tag", "suffix", "thinking_token_budget", "tools", "top_a", "top_logprobs",
-    "truncation_side", "use_beam_search", "verbosity", "vllm_xargs", "web_search_options",
+    "logits_processors", "logprob_token_ids", "max_time", "media_io_kwargs", "mirostat",
+    "mm_processor_kwargs", "moderation", "no_repeat_ngram_size", "penalty_alpha", "prediction",
+    "priority", "prompt_embeds", "repetition_detection", "return_prompt_text", "return_token_ids",
+    "return_tokens_as_token_ids", "store", "structural_tag", "suffix", "thinking_token_budget",
+    "tools", "top_a", "top_logprobs", "use_beam_search", "verbosity", "vllm_xargs",
 })  # fmt: skip
 _UNKNOWN_NAMED = 16
 

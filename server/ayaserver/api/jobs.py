@@ -142,11 +142,12 @@ def _max_tokens(prompt: Prompt, request: Request, model: ServedModel) -> int:
     asked, room = _asked_tokens(request), model.max_model_len - length
     needed = max(1, request.min_tokens) if asked is None else asked
     if needed > room:
-        count = f"at least {length}" if isinstance(prompt.token_ids, Tail) else length
+        bound = "at least " if isinstance(prompt.token_ids, Tail) else ""
         raise RequestError(
             f"This model's maximum context length is {model.max_model_len} tokens, but the prompt "
-            f"has {count} and the answer needs {needed}, which makes {length + needed}. Shorten "
-            "the prompt, lower 'max_tokens', or set 'truncate_prompt_tokens'.",
+            f"has {bound}{length} and the answer needs {needed}, which makes {bound}"
+            f"{length + needed}. Shorten the prompt, lower 'max_tokens', or set "
+            "'truncate_prompt_tokens'.",
             param=name,
             code="context_length_exceeded",
         )
