@@ -51,7 +51,9 @@ _QUANTIZATION = choice("none", "int8", "nf4", "fp8", "awq", "gptq", **_VLLM_FORM
 _LOAD_FORMAT = choice("safetensors", "dummy", auto="safetensors", bitsandbytes="safetensors")
 _NAME = matching(r"[^\x00-\x1f\x7f?#]+", "a name that can stand in a URL, without ? or #")
 _KEY = matching(r"[!-~]+", "printable ASCII without spaces, as it travels in a header")
-_TARGET = matching(r"gfx[0-9a-f]{3,4}|sm_\d{2,3}", "a target such as gfx90a or sm_90", str.lower)
+_TARGET = matching(
+    r"gfx(9|1\d)\d[0-9a-f]|sm_\d{2,3}", "a target such as gfx90a or sm_90", str.lower
+)
 
 
 # fmt: off
