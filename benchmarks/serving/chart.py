@@ -49,7 +49,7 @@ def draw(results: Results, path: Path) -> None:
         row, column = divmod(index, columns)
         _draw_panel(figure.add_subplot(grid[row, column]), panel, depths[row])
     ratios = " Ratios are to vLLM at 16 bits." if any(panel.baseline for panel in panels) else ""
-    figure.supxlabel(f"{results.caption()}.{ratios}", size=9, color=FAINT)
+    figure.supxlabel(f"{results.caption()}{ratios}", size=9, color=FAINT)
     # No date and fixed ids, so that the same results give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "ayaserver"}):
         figure.savefig(path, dpi=150, facecolor="white", metadata={"Date": None})

@@ -17,9 +17,8 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Results:
-    machine: dict
-    dtype: str
-    runs: int
+    runs: dict[str, dict]  # each model's last run
+    files: int
     entries: dict[str, dict[str, dict]]  # by model, then by contender
 
     def get(self, figure: Figure) -> float | None:
@@ -35,24 +34,26 @@ class Results:
                     yield model, name, entries[name]
 
     def caption(self) -> str:
-        parts = [self.machine["device"], self.dtype]
-        if bandwidth := self.machine.get("copy_bytes_per_s"):
-            parts.append(f"copy bandwidth {bandwidth / 1e12:.2f} TB/s")
-        if any(entry["random_weights"] for *_, entry in self.each()):
-            parts.append("random weights")
-        if self.runs > 1:
-            parts.append(f"merged from {self.runs} runs")
-        return ", ".join(parts)
+        places = [f"{model_title(model)}: {_setting(run)}." for model, run in self.runs.items()]
+        random = any(entry["random_weights"] for *_, entry in self.each())
+        notes = ["Random weights."] * random + [f"Merged from {self.files} runs."] * (
+            self.files > 1
+        )
+        return " ".join(places + notes)
+
+
+def _setting(run: dict) -> str:
+    return f"{run['machine']['device']}, {run['dtype']}"
 
 
 def load(paths: list[Path]) -> Results:
-    runs = [json.loads(path.read_bytes()) for path in paths]
-    kinds = {f"{run['machine']['device']} in {run['dtype']}" for run in runs}
-    if len(kinds) > 1:
-        raise SystemExit(f"These results cannot be compared: {' and '.join(sorted(kinds))}")
     entries: dict[str, dict[str, dict]] = {}
-    for run in runs:
+    runs: dict[str, dict] = {}
+    for run in (json.loads(path.read_bytes()) for path in paths):
         for new in run["entries"]:
+            if (before := _setting(runs.get(new["model"], run))) != _setting(run):
+                raise SystemExit(f"These results cannot be compared: {before} and {_setting(run)}")
+            runs[new["model"]] = run
             old = entries.setdefault(new["model"], {}).get(new["contender"], {})
             old.pop("error", None)
             entry = (
@@ -61,13 +62,17 @@ def load(paths: list[Path]) -> Results:
             if (bandwidth := run["machine"].get("copy_bytes_per_s")) and "weights_bytes" in entry:
                 entry["limit_tokens_per_s"] = bandwidth / entry["weights_bytes"]
             entries[new["model"]][new["contender"]] = entry
-    return Results(runs[-1]["machine"], runs[-1]["dtype"], len(runs), entries)
+    return Results(runs, len(paths), entries)
 
 
 def markdown(results: Results) -> str:
-    versions = ", ".join(f"{name} {number}" for name, number in results.machine["versions"].items())
+    machine = [*results.runs.values()][-1]["machine"]
+    facts = [f"{name} {number}" for name, number in machine["versions"].items()]
+    for model, run in results.runs.items():
+        if bandwidth := run["machine"].get("copy_bytes_per_s"):
+            facts.append(f"copy bandwidth {bandwidth / 1e12:.2f} TB/s for {model_title(model)}")
     sections = [
-        f"{results.caption()}. {versions}.\n",
+        f"{results.caption()}\n\n{', '.join(facts)}.\n",
         _table("Targets", "Ratio | Measured | Target | Met", _target_rows(results)),
         _table(
             "Speed",

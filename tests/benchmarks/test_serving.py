@@ -99,12 +99,12 @@ def test_merged_results_give_ratios_and_a_chart(tmp_path):
     assert "ayaserver, int8 / vLLM | 1.400 | ≥ 1.5 | **no** |" in text
     assert "the bandwidth limit | 0.600 | ≥ 0.7 | **no** |" in text
     assert "time to ready, cold: ayaserver / vLLM | 1.000 | ≤ 0.5 | **no** |" in text
-    assert "random weights, merged from 2 runs" in text
+    assert "Random weights. Merged from 2 runs" in text
     chart.draw(results, tmp_path / "chart.svg")
     assert "1.20×" in (tmp_path / "chart.svg").read_text()
 
     with pytest.raises(SystemExit, match="cannot be compared"):
-        report.load([first, write_results(tmp_path / "3.json", {}, "Another card")])
+        report.load([first, write_results(tmp_path / "3.json", {"vllm": 1}, "Another card")])
 
 
 def run_benchmark(tiny, folder, *flags):
