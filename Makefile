@@ -9,7 +9,7 @@ TEST_NEEDS := $(DEV) $(TRITON_OLDEST)
 ARGS ?= --model_id HuggingFaceTB/SmolLM2-135M-Instruct --model_name smollm2
 
 .DEFAULT_GOAL := help
-.PHONY: help serve test lint
+.PHONY: help serve test test-server test-kernels lint
 
 include $(wildcard make/*.mk)
 
@@ -19,9 +19,15 @@ help: ## List the targets
 serve: $(RUNTIME) ## Serve a small model on port 8080; ARGS="..." replaces the flags
 	exec $(PYTHON) -m ayaserver $(ARGS)
 
-test: $(TEST_NEEDS) ## Run the tests, and the kernels' again with the oldest Triton
-	$(PYTHON) -m pytest
-	PYTHONPATH=$(abspath $(TRITON_OLDEST)) $(PYTHON) -m pytest tests/kernels
+test: $(TEST_NEEDS) ## Run all tests: the server's and the kernels', side by side
+	$(MAKE) --jobs=2 --no-print-directory test-server test-kernels
+
+test-server: $(TEST_NEEDS)
+	$(PYTHON) -m pytest --ignore=tests/kernels
+
+test-kernels: $(DEV) $(TRITON_OLDEST) ## Test the kernels, with the pinned Triton and the oldest
+	nice $(PYTHON) -m pytest --quiet tests/kernels
+	PYTHONPATH=$(abspath $(TRITON_OLDEST)) nice $(PYTHON) -m pytest --quiet tests/kernels
 
 lint: $(DEV) ## Check style and types
 	$(VENV)/bin/ruff check
