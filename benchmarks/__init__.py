@@ -1,1 +1,1 @@
-"""Measurements of speed and memory, each against a peer in the same run."""
+"""Measurements of speed, memory and quality. docs/performance.md has the results."""

@@ -6,10 +6,11 @@ from functools import partial
 import torch
 
 from ayaserver.kernels.batch import Batch
-from ayaserver.kernels.cases import PAGE, Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.reference import Draw
 from ayaserver.kernels.suite import Kernels
 from ayaserver.kernels.tuning import Tuner, microseconds, tilings
+from ayaserver.placement.memory import KV_BLOCK_TOKENS as PAGE
 
 DEVICE, DTYPE = torch.device("cuda:0"), torch.bfloat16
 AYA = Cases(device=DEVICE, dtype=DTYPE)
@@ -62,7 +63,7 @@ def main() -> None:
         matrix = cases.matrix(2 * AYA.intermediate_size, AYA.hidden_size)
         product = tuner.product([matrix], 16, True, tilings(matrix, 16)) or triton.linear
         ways = (partial(way, x, matrix, True) for way in (product, reference.linear))
-        report("product", f"16 rows, gate and up, {quantization}", *ways)
+        report("product, as tuned", f"16 rows, gate and up, {quantization}", *ways)
         if quantization != "none":
             ways = (partial(kernels.dequantize, matrix, DTYPE) for kernels in (triton, reference))
             report("dequantize", f"gate and up, {quantization}", *ways)

@@ -1,4 +1,4 @@
-"""Time reading 8B's weights from disk to the first card, against `from_pretrained`.
+"""Time reading 8B's weights from files to the first card, against `from_pretrained`.
 
 The weights are random, and the files are in the page cache for both. It needs 22 GB of disk.
 """

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.serving.chart import draw
 from benchmarks.serving.contenders import CONTENDERS, REFERENCES
 from benchmarks.serving.models import MODELS, find_model
 from benchmarks.serving.report import load, markdown
@@ -70,9 +71,12 @@ def main() -> int:
                 run.time(model, name, workloads, restart)
     if not run.entries:
         sys.exit("None of these contenders runs these workloads on these models.")
-    report = markdown(load([run.path]))
+    results = load([run.path])
+    report = markdown(results)
     (options.output / "report.md").write_text(report)
-    print(f"\n{report}\nFor a chart: python -m benchmarks.serving.chart {run.path}")
+    print(f"\n{report}")
+    if draw(results, options.output / "chart.svg"):
+        print(f"The chart is {options.output / 'chart.svg'}")
     return int(any("error" in entry for entry in run.entries))
 
 

@@ -34,10 +34,11 @@ class Panel:
     baseline: float | None = None
 
 
-def draw(results: Results, path: Path) -> None:
+def draw(results: Results, path: Path) -> bool:
+    """Return whether there was anything to draw."""
     panels = [panel for panel in _panels(results) if panel.bars]
     if not panels:
-        raise SystemExit("These results hold no figures to draw.")
+        return False
     columns = min(3, len(panels))
     rows = [panels[start : start + columns] for start in range(0, len(panels), columns)]
     depths = [max(len(panel.bars) for panel in row) for row in rows]
@@ -53,6 +54,7 @@ def draw(results: Results, path: Path) -> None:
     # No date and fixed ids, so that the same results give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "ayaserver"}):
         figure.savefig(path, dpi=150, facecolor="white", metadata={"Date": None})
+    return True
 
 
 def _panels(results: Results) -> list[Panel]:
@@ -103,5 +105,6 @@ if __name__ == "__main__":
     parser.add_argument("--output", type=Path, help=".svg or .png; chart.svg beside the results")
     options = parser.parse_args()
     output = options.output or options.results[-1].with_name("chart.svg")
-    draw(load(options.results), output)
+    if not draw(load(options.results), output):
+        raise SystemExit("These results hold no figures to draw.")
     print(output)

@@ -124,6 +124,7 @@ def test_the_command_times_a_real_server(tiny, tmp_path):
     assert entry["startup_s"].keys() == {"cold"}
     assert 0 < entry["weights_bytes"] < entry["planned_bytes"]
     assert "one request, 100 tokens | ayaserver |" in (tmp_path / "report.md").read_text()
+    assert (tmp_path / "chart.svg").exists()
 
 
 def test_a_failure_is_recorded_and_the_run_goes_on(tiny, tmp_path):

@@ -15,13 +15,13 @@ from tests.support.server import running_server
 FAULTY_CARD = """
 import os, sys, time
 if "ayaserver.engine" in sys.orig_argv:
-    from ayaserver.engine.accelerators import Accelerator
+    from ayaserver.engine.accelerators import DeviceKernels
 
     def check_kernels(self):
         self._trials.attempt("the fatal kernel", os.abort)
         self._trials.attempt("the endless kernel", lambda: time.sleep(1000))
 
-    Accelerator.check_kernels = check_kernels
+    DeviceKernels.check_kernels = check_kernels
 """
 
 

@@ -46,7 +46,7 @@ class Trials:
         return result
 
 
-class Accelerator:
+class DeviceKernels:
     """One device's kernels. They start as the references, and are replaced as checks pass."""
 
     def __init__(self, device: str, model: Architecture, plan: Plan, trials: Trials) -> None:
@@ -93,8 +93,8 @@ class Accelerator:
 
         def tune(matrices: list[Matrix], gated: bool, rows: int) -> None:
             first = matrices[0]
-            kernels = [replace(tiling, portable=self._portable) for tiling in tilings(first, rows)]
-            if tiling := tuner.product(matrices, rows, gated, kernels):
+            options = [replace(tiling, portable=self._portable) for tiling in tilings(first, rows)]
+            if tiling := tuner.product(matrices, rows, gated, options):
                 x = torch.randn(rows - 3, first.shape[1], dtype=dtype, device=device)
                 require_close([tiling(x, first, gated)], [plain.linear(x, first, gated)], dtype)
                 chosen[product_key(rows, first, gated)] = tiling

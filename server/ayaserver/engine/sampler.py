@@ -1,4 +1,4 @@
-"""From hidden states to tokens and log-probabilities, without waiting for the device."""
+"""What surrounds the sample kernel: penalties, seeds and log-probabilities. Nothing here waits."""
 
 import hashlib
 from collections.abc import Sequence

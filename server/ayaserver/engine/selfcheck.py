@@ -1,4 +1,4 @@
-"""Start-up checks of the whole model: graph replay against plain steps, and a short generation."""
+"""The last of the start: graphs, each checked as it is captured, and a short generation."""
 
 import time
 from functools import partial

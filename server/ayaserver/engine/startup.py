@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from ayaserver.contract import Capacity
-from ayaserver.engine.accelerators import Accelerator, Trials
+from ayaserver.engine.accelerators import DeviceKernels, Trials
 from ayaserver.engine.core import Engine
 from ayaserver.engine.messages import Start
 from ayaserver.engine.runner import Runner
@@ -59,32 +59,32 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
     settings, model = start.settings, start.checkpoint.architecture
     assert model, "the backend refuses a checkpoint without one"
     devices = {name: torch.device(name) for name in plan.device_map.values()}
-    accelerators = {name: Accelerator(name, model, plan, trials) for name in devices}
+    by_device = {name: DeviceKernels(name, model, plan, trials) for name in devices}
     gpus = [name for name in devices if name != "cpu"]
 
-    def each_device(work: Callable[[Accelerator], None]) -> None:
-        for name, accelerator in accelerators.items():
+    def each_device(work: Callable[[DeviceKernels], None]) -> None:
+        for name, kernels in by_device.items():
             with on(devices[name]):
-                work(accelerator)
+                work(kernels)
         torch.cuda.empty_cache()
 
     with stage("kernels"):  # before the weights, so that a crash here wastes no load
-        each_device(Accelerator.check_kernels)
+        each_device(DeviceKernels.check_kernels)
     with stage("weights"):
-        decoder = Decoder(model, plan, {name: a.kernels for name, a in accelerators.items()})
+        decoder = Decoder(model, plan, {name: d.kernels for name, d in by_device.items()})
         if settings.load_format == "dummy":
             fill_with_noise(decoder)
         else:
             load_weights(decoder, start.checkpoint)
     if gpus:
         with stage("tuning"):
-            each_device(partial(Accelerator.tune_products, decoder=decoder))
+            each_device(partial(DeviceKernels.tune_products, decoder=decoder))
 
     blocks = plan.kv_cache_tokens // KV_BLOCK_TOKENS
     decoder.allocate_cache(blocks + SPARE_KV_BLOCKS)
     runner = Runner(decoder, plan)
     first = next(iter(devices))
-    if len(devices) == 1 and accelerators[first].can_be_captured and not settings.enforce_eager:
+    if len(devices) == 1 and by_device[first].can_be_captured and not settings.enforce_eager:
         with stage("graphs"), on(devices[first]):
             capture_graphs(runner, plan, trials)
 

@@ -13,13 +13,12 @@ from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.matrices import Matrix, QuantizedMatrix, empty_matrix, scale_group
 from ayaserver.kernels.reference import Draw
 from ayaserver.kernels.suite import Kernels
-
-PAGE = 64
+from ayaserver.placement.memory import KV_BLOCK_TOKENS as PAGE
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cases:
-    """Each public method runs the kernel of its name. The defaults are Aya-expanse 8B's."""
+    """A method with a kernel's name runs that kernel. The defaults are Aya-expanse 8B's."""
 
     device: torch.device
     dtype: torch.dtype = torch.float16

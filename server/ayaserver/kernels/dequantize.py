@@ -10,7 +10,7 @@ from ayaserver.kernels.matrices import STRIP, QuantizedMatrix
 from ayaserver.kernels.target import target
 from ayaserver.kernels.unpack import unpack_strip
 
-BLOCK = 64
+BLOCK = 64  # rows for one program
 
 
 @triton.jit

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 BITS = {"int8": 8, "nf4": 4}
-STRIP = 64  # also the size of an NF4 block
+STRIP = 64  # the size of an NF4 block; the kernels are written for this number
 NF4_VALUES = (
     -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453,
     -0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0,

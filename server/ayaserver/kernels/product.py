@@ -116,11 +116,14 @@ class Tiling:
     def suits(self, matrix: Matrix) -> bool:
         if isinstance(matrix, QuantizedMatrix) and matrix.shape[1] % STRIP:
             return False
+        if self.splits > MAX_SPLITS.value:
+            return False
         return self.splits == 1 or self.tiles(matrix) <= MAX_SPLIT_TILES
 
     def __call__(self, x: Tensor, matrix: Matrix, gated: bool = False) -> Tensor:
         (height, width), tiles, device = matrix.shape, self.tiles(matrix), x.device
         out = x.new_empty(len(x), height // 2 if gated else height)
+        # Without splits the parts go unused, but the kernel still takes a pointer.
         floats = len(x) * tiles * self.outputs * self.splits if self.splits > 1 else 4
         stream = torch.cuda.current_stream(device) if x.is_cuda else None
         if isinstance(matrix, QuantizedMatrix):

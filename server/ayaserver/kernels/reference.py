@@ -16,7 +16,7 @@ from ayaserver.kernels.matrices import NF4_VALUES, QuantizedMatrix
 ATTENTION_ROWS = 128
 DEQUANTIZED_VALUES = 2**22
 
-FEW_ROWS = 32
+FEW_ROWS = 32  # up to here, a CPU's float32 product is faster as a batch
 
 
 class Draw(NamedTuple):

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 import triton
 
-# The default up to Triton 3.9, which warns unless it is stated.
+# Triton's default so far. 3.9 warns that it will change, unless it is stated.
 triton.knobs.language.default_fp_fusion = True
 
 

@@ -24,6 +24,7 @@ SPLITS = (1, 2, 3, 4, 6, 8)
 TIMED_BYTES = 2**29
 
 # By bits (0 is dense) and rows of input: outputs, strips, warps and stages.
+# At 128 dense rows, none that was tried beat torch's product.
 _ROOMY = {
     (0, 16): [(64, 2, 4, 4)],
     (0, 32): [(64, 2, 4, 4)],
@@ -68,7 +69,7 @@ def microseconds(work: Callable[[], object], launches: int) -> float:
 
 
 def prefer_blas(library: str) -> None:
-    """torch writes a notice straight to standard error, where it would break a JSON log."""
+    """Set torch's BLAS library, muting a notice from C++ that would break a JSON log."""
     saved = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
@@ -104,19 +105,19 @@ class Tuner:
         return self._choose(f"library for {tuple(dense.shape)}", ["cublas", "cublaslt"], cost)
 
     def product(
-        self, matrices: Sequence[Matrix], rows: int, gated: bool, kernels: Sequence[Tiling]
+        self, matrices: Sequence[Matrix], rows: int, gated: bool, options: Sequence[Tiling]
     ) -> Tiling | None:
         """The fastest way for `matrices`, which are alike. None stands for torch's product."""
         first = matrices[0]
         size = (first.words if isinstance(first, QuantizedMatrix) else first).nbytes
         timed, x = matrices[: min(TIMED_BYTES // size + 1, 16)], self._input(rows, first)
-        options = {repr(option): option for option in (None, *self._splittings(kernels, first))}
+        ways = {repr(way): way for way in (None, *self._splittings(options, first))}
 
         def cost(name: str) -> float:
-            product = options[name] or self._kernels.linear
+            product = ways[name] or self._kernels.linear
             return microseconds(lambda: [product(x, m, gated) for m in timed], len(timed))
 
-        return options[self._choose(product_key(rows, first, gated), list(options), cost)]
+        return ways[self._choose(product_key(rows, first, gated), list(ways), cost)]
 
     def save(self) -> None:
         scratch = self._file.with_suffix(f".{os.urandom(4).hex()}")  # pods may share the folder
@@ -131,9 +132,9 @@ class Tuner:
             self._choices[key] = min(options, key=cost)
         return self._choices[key]
 
-    def _splittings(self, kernels: Sequence[Tiling], matrix: Matrix) -> Iterator[Tiling]:
+    def _splittings(self, options: Sequence[Tiling], matrix: Matrix) -> Iterator[Tiling]:
         enough = 16 * target(self._device).processors
-        for tiling in (replace(kernel, splits=splits) for kernel in kernels for splits in SPLITS):
+        for tiling in (replace(option, splits=splits) for option in options for splits in SPLITS):
             programs = tiling.splits * tiling.tiles(matrix)
             if tiling.suits(matrix) and (tiling.splits == 1 or programs <= enough):
                 yield tiling
