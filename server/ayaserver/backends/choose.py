@@ -7,7 +7,7 @@ from ayaserver.contract import Backend
 from ayaserver.errors import StartupError
 from ayaserver.logs import event
 from ayaserver.placement.checkpoint import Checkpoint
-from ayaserver.placement.planner import torch_lacks
+from ayaserver.placement.planner import why_vllm
 from ayaserver.settings import Settings, refuse_vllm_args
 
 INSTALL_VLLM = (
@@ -34,13 +34,8 @@ def choose_backend(
     settings: Settings, checkpoint: Checkpoint
 ) -> tuple[Literal["torch", "vllm"], str]:
     """Return the backend's name and the reason, or refuse what that backend cannot serve."""
-    if settings.backend == "vllm":
-        return "vllm", "--backend vllm asks for it"
-    lacks = "; ".join(torch_lacks(settings, checkpoint))
-    if lacks and settings.backend == "auto":
-        return "vllm", lacks
-    if lacks:
-        raise StartupError(f"--backend torch cannot serve this: {lacks}. Use --backend vllm.")
+    if reason := why_vllm(settings, checkpoint):
+        return "vllm", reason
     refuse_vllm_args(settings)  # more often a slip than a wish for vLLM, so they never decide
     if settings.backend == "torch":
         return "torch", "--backend torch asks for it"

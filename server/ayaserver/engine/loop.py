@@ -10,11 +10,9 @@ import torch
 
 from ayaserver.engine.core import Engine, Results
 from ayaserver.engine.grammar import GrammarCompiler
-from ayaserver.engine.messages import Cancel, Failure, Message, Submit, Update
+from ayaserver.engine.messages import HEARTBEAT_SECONDS, Cancel, Failure, Message, Submit, Update
 from ayaserver.engine.request import Request
 from ayaserver.placement.checkpoint import Checkpoint
-
-HEARTBEAT_SECONDS = 0.25
 
 
 class Loop:

@@ -10,6 +10,7 @@ from ayaserver.placement.checkpoint import Checkpoint
 from ayaserver.settings import Settings
 
 HEADER = struct.Struct("<I")
+HEARTBEAT_SECONDS = 0.25  # how often an idle engine sends an `Update`
 
 
 class Start(Struct):

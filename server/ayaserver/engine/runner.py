@@ -17,11 +17,8 @@ from ayaserver.engine.sampler import Scores, adjust, download, draw_for
 from ayaserver.engine.scheduler import Chunk
 from ayaserver.kernels.batch import upload
 from ayaserver.layers.decoder import Decoder, on
-from ayaserver.placement.memory import KV_BLOCK_TOKENS
+from ayaserver.placement.memory import KV_BLOCK_TOKENS, SCORING_ROWS
 from ayaserver.placement.plan import Plan
-
-# A prompt is scored this many rows at a time: a row of Aya's logits takes 1 MB.
-SCORING_ROWS = 128
 
 
 class Sampled(NamedTuple):

@@ -52,7 +52,7 @@ class Decoder:
     def slots(self) -> Iterator[Slot]:
         yield Slot.whole("model.embed_tokens.weight", self.embeddings)
         for layer in self.layers:
-            yield from layer.slots()
+            yield from layer.slots
         yield Slot.whole("model.norm.weight", self.norm)
         if not self.model.tied_embeddings:
             yield Slot.whole("lm_head.weight", self.head)

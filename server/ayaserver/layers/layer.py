@@ -1,7 +1,7 @@
 """One decoder layer of any family, with Q, K and V joined, and gate and up joined."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -49,31 +49,26 @@ class Layer:
     ) -> None:
         self.model, self.index, self.rotations, self.kernels = model, index, rotations, kernels
         self.device = device = rotations.device
-        hidden, inner = model.hidden_size, model.intermediate_size
-        queries, keys = model.heads * model.head_dim, model.kv_heads * model.head_dim
-        self.qkv = empty_matrix(quantization, queries + 2 * keys, hidden, dtype, device)
-        self.out = empty_matrix(quantization, hidden, queries, dtype, device)
-        self.gate_up = empty_matrix(quantization, 2 * inner, hidden, dtype, device)
-        self.down = empty_matrix(quantization, hidden, inner, dtype, device)
-        self.norms = torch.empty(2 - model.parallel_block, hidden, dtype=dtype, device=device)
-        self.cache = torch.empty(0)
+        self.slots: list[Slot] = []
+        prefix, shapes = f"model.layers.{index}", model.linear_shapes()
 
-    def slots(self) -> Iterator[Slot]:
-        model, prefix = self.model, f"model.layers.{self.index}"
-        keys, inner = model.kv_heads * model.head_dim, model.intermediate_size
-        for matrix, module, parts in (
-            (self.qkv, "self_attn", {"q": model.heads * model.head_dim, "k": keys, "v": keys}),
-            (self.out, "self_attn", {"o": model.hidden_size}),
-            (self.gate_up, "mlp", {"gate": inner, "up": inner}),
-            (self.down, "mlp", {"down": model.hidden_size}),
-        ):
-            first_row = 0
-            for part, rows in parts.items():
-                name = f"{prefix}.{module}.{part}_proj.weight"
-                yield Slot(name, matrix, (rows, matrix.shape[1]), first_row)
-                first_row += rows
-        for name, weight in zip(("input", "post_attention"), self.norms, strict=False):
-            yield Slot.whole(f"{prefix}.{name}_layernorm.weight", weight)
+        def joined(*names: str) -> Matrix:
+            """One matrix for these linears, each below the one before."""
+            *first_rows, height = accumulate((shapes[name][0] for name in names), initial=0)
+            matrix = empty_matrix(quantization, height, shapes[names[0]][1], dtype, device)
+            for name, first_row in zip(names, first_rows, strict=True):
+                self.slots.append(Slot(f"{prefix}.{name}.weight", matrix, shapes[name], first_row))
+            return matrix
+
+        self.qkv = joined("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
+        self.out = joined("self_attn.o_proj")
+        self.gate_up = joined("mlp.gate_proj", "mlp.up_proj")
+        self.down = joined("mlp.down_proj")
+        norm_names = model.norm_names()
+        self.norms = torch.empty(len(norm_names), model.hidden_size, dtype=dtype, device=device)
+        for name, weight in zip(norm_names, self.norms, strict=True):
+            self.slots.append(Slot.whole(f"{prefix}.{name}.weight", weight))
+        self.cache = torch.empty(0)
 
     def forward(self, hidden: Hidden, batch: Batch, side: torch.cuda.Stream | None) -> Hidden:
         """With a `side` stream, a parallel block runs its attention there, beside its MLP."""

@@ -15,7 +15,7 @@ QUANTIZED_ROW_MULTIPLE = 64
 GPU_RUNTIME_BYTES = 768 * MIB  # the driver's context and the BLAS workspaces
 CPU_RUNTIME_BYTES = 256 * MIB
 GRAPH_BYTES = 256 * MIB
-MIN_LOGIT_ROWS = 128  # prompts are scored in chunks of this many tokens
+SCORING_ROWS = 128  # prompts are scored this many rows at a time: one of Aya's takes 1 MB
 BYTES_PER_LOGIT = 12
 CPU_KV_BYTES = 1 * GIB  # the default: unlike a card's memory, the host's is shared
 
@@ -88,4 +88,4 @@ class Footprint:
         return values * self.itemsize
 
     def logits(self, max_num_seqs: int) -> int:
-        return max(max_num_seqs, MIN_LOGIT_ROWS) * self.model.vocab_size * BYTES_PER_LOGIT
+        return max(max_num_seqs, SCORING_ROWS) * self.model.vocab_size * BYTES_PER_LOGIT

@@ -22,7 +22,17 @@ _OWN_FORMATS = ("none", "int8", "nf4")
 _Arrange = Callable[[Footprint, Settings, int], layout.Layout]
 
 
-def torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
+def why_vllm(settings: Settings, checkpoint: Checkpoint) -> str | None:
+    """Why the vLLM backend serves this, or None if the torch backend does."""
+    if settings.backend == "vllm":
+        return "--backend vllm asks for it"
+    lacks = "; ".join(_torch_lacks(settings, checkpoint))
+    if lacks and settings.backend == "torch":
+        raise StartupError(f"--backend torch cannot serve this: {lacks}. {USE_VLLM}")
+    return lacks or None
+
+
+def _torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
     """Why only the vLLM backend can serve this. Empty if the torch backend can."""
     vllm_only = {
         "tensor_parallel_size": settings.tensor_parallel_size > 1,
@@ -86,10 +96,7 @@ def draft_plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -
 
 
 def _backend(settings: Settings, checkpoint: Checkpoint) -> str:
-    lacks = "; ".join(torch_lacks(settings, checkpoint))
-    if lacks and settings.backend == "torch":
-        raise StartupError(f"--backend torch cannot serve this: {lacks}. {USE_VLLM}")
-    if not lacks and settings.backend != "vllm":
+    if why_vllm(settings, checkpoint) is None:
         return "torch"
     if not is_auto(settings.device_map):
         raise StartupError(

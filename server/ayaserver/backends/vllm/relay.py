@@ -10,11 +10,10 @@ from ayaserver.backends.vllm.generation import Generator
 from ayaserver.backends.vllm.stats import Tally
 from ayaserver.contract import Output
 from ayaserver.engine.link import Link
-from ayaserver.engine.messages import Cancel, Failure, Submit, Update
+from ayaserver.engine.messages import HEARTBEAT_SECONDS, Cancel, Failure, Submit, Update
 from ayaserver.errors import EngineDeadError, GenerationError, RequestError
 from ayaserver.logs import log
 
-HEARTBEAT_SECONDS = 0.25
 BEATS_PER_ROLL_CALL = 40
 
 
