@@ -1,6 +1,6 @@
 import pytest
 
-from ayaserver.api.jobs import ServedModel
+from ayaserver.api.served import ServedModel
 from ayaserver.text.tokenizer import Tokenizer
 from tests.support.checkpoints import make_tokenizer
 

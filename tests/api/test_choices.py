@@ -7,8 +7,9 @@ import pytest
 
 from ayaserver.api.choices import Choice
 from ayaserver.api.fields import read_request
-from ayaserver.api.jobs import ServedModel, make_job
+from ayaserver.api.jobs import make_job
 from ayaserver.api.requests import ChatRequest, CompletionRequest
+from ayaserver.api.served import ServedModel
 from ayaserver.contract import Logprobs, Output
 from ayaserver.metrics import Metrics
 from ayaserver.text.tokenizer import Tokenizer

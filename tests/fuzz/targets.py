@@ -10,9 +10,10 @@ import yaml
 
 from ayaserver.api.body import parse_body
 from ayaserver.api.fields import KNOWN, read_request
-from ayaserver.api.jobs import ServedModel, make_job
+from ayaserver.api.jobs import make_job
 from ayaserver.api.replies import encode
 from ayaserver.api.requests import ChatRequest, CompletionRequest, PredictRequest
+from ayaserver.api.served import ServedModel
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.checkpoint.shards import read_headers
 from ayaserver.errors import RequestError

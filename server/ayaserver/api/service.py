@@ -18,10 +18,11 @@ from ayaserver.api.admission import Admission
 from ayaserver.api.body import parse_body
 from ayaserver.api.choices import Choice, Delta, interleave
 from ayaserver.api.fields import read_request
-from ayaserver.api.jobs import Job, ServedModel, make_job
+from ayaserver.api.jobs import Job, make_job
 from ayaserver.api.record import Record
 from ayaserver.api.replies import Reply, encode
 from ayaserver.api.requests import GenerationRequest, PredictRequest
+from ayaserver.api.served import ServedModel
 from ayaserver.api.tracing import Tracer
 from ayaserver.api.uploads import CLIENT_LEFT
 from ayaserver.contract import Backend, Capacity

@@ -10,10 +10,12 @@ from starlette.responses import Response
 from ayaserver.api import labels, lanes, limits
 from ayaserver.api.body import parse_body
 from ayaserver.api.fields import convert, ignored_header, read_request
-from ayaserver.api.jobs import check_ids, truncate, without_effect
+from ayaserver.api.jobs import without_effect
+from ayaserver.api.lengths import truncate
 from ayaserver.api.prompts import chat_prompt, completion_prompts, unread_variables
 from ayaserver.api.replies import encode
 from ayaserver.api.requests import ChatRequest, CompletionRequest
+from ayaserver.api.served import check_ids
 from ayaserver.api.service import Service
 from ayaserver.errors import RequestError
 from ayaserver.text.decoding import Detokenizer
