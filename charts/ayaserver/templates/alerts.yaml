@@ -55,8 +55,8 @@ spec:
           for: 15m
           labels: {severity: warning, {{ $labels }}}
           annotations:
-            summary: The KV cache of {{ $name }} is full, so requests are paused and recomputed.
-            description: Quantize the model, lower server.maxModelLen, or add replicas.
+            summary: Requests to {{ $name }} are paused and recomputed, for lack of KV cache or for more urgent ones.
+            description: Add replicas. If the dashboard shows a full KV cache, quantizing the model or lowering server.maxModelLen helps too.
         - alert: AyaserverSlowFirstToken
           expr: histogram_quantile(0.95, sum by (le) (rate(vllm:time_to_first_token_seconds_bucket{ {{- $series -}} }[5m]))) > 10
           for: 15m
