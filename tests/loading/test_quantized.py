@@ -64,6 +64,12 @@ def their_logprobs(folder, result, dtype=torch.float32):
     return logits.float().log_softmax(-1).cpu()
 
 
+def their_nf4(weights, blocksize=64):
+    # As one row: with AVX-512, bitsandbytes 0.50 can misread a block that spans two rows.
+    packed, state = bnb.quantize_4bit(weights.view(1, -1), blocksize=blocksize, quant_type="nf4")
+    return bnb.dequantize_4bit(packed, state).view(weights.shape)
+
+
 def bytes_held(decoder):
     targets = {id(slot.target): slot.target for slot in decoder.slots()}.values()
     return sum(getattr(target, "matrix", target).nbytes for target in targets)
@@ -81,7 +87,7 @@ def test_same_values_as_bitsandbytes(quantization, shape):
     weights = torch.randn(shape, generator=torch.Generator().manual_seed(0)).half()
     weights[1] = 0
     if quantization == "nf4":
-        expected = bnb.dequantize_4bit(*bnb.quantize_4bit(weights.float(), quant_type="nf4"))
+        expected = their_nf4(weights.float())
     else:
         codes, maxima, _ = bnb.int8_vectorwise_quant(weights.float())
         expected = codes * maxima[:, None] / 127
@@ -165,7 +171,7 @@ def test_nf4_blocks_of_128_load(tiny, tmp_path):
     loaded = dequantize(
         make_engine(folder).runner.decoder.layers[0].down_proj.parts[0].matrix, torch.float32
     )
-    torch.testing.assert_close(loaded.cpu(), bnb.dequantize_4bit(packed, state))
+    torch.testing.assert_close(loaded.cpu(), their_nf4(original[name], blocksize=128))
 
 
 @pytest.mark.parametrize("family", ["cohere", "llama"])
@@ -194,9 +200,7 @@ def test_the_parts_of_a_joined_matrix_may_differ_in_format(tiny, tmp_path):
     expanded = shutil.copytree(tiny(), tmp_path / "expanded")
     for name in original.keys() - set(plain):
         if "_proj" in name:
-            original[name] = bnb.dequantize_4bit(
-                *bnb.quantize_4bit(original[name], quant_type="nf4")
-            )
+            original[name] = their_nf4(original[name])
     save_file(original, expanded / "model.safetensors")
 
     engine = make_engine(folder)
