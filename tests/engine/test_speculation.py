@@ -253,7 +253,7 @@ def test_rows_go_where_guesses_have_been_right():
 
 
 def test_a_cpu_spends_nothing_on_one_lucky_tree_or_a_thin_gain(small):
-    assert make_engine(small, speculation="auto").speculator.costs.on_cpu
+    assert make_engine(small, speculation="auto", device_map="cpu").speculator.costs.on_cpu
     cpu = Costs({1: 1.0}, {2: 1.4, 4: 1.6, 8: 2.2, 16: 2.9}, on_cpu=True)
     assert share_rows([record(15, trees=1)], cpu, 16) is None
     assert share_rows([record(15, trees=1)], Costs(cpu.plain, cpu.trees), 16) == [16]
@@ -272,7 +272,7 @@ def test_a_slow_spell_at_the_start_does_not_make_a_cpus_rows_seem_free(small, mo
         return (1 + timed[-1] / 4) * (2 if slow else 1)
 
     monkeypatch.setattr(speculation, "_seconds", seconds)
-    costs = make_engine(small, speculation="auto").speculator.costs
+    costs = make_engine(small, speculation="auto", device_map="cpu").speculator.costs
     assert (costs.plain[1], costs.trees[2]) == (1.25, 1.5)
 
 

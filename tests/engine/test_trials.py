@@ -1,3 +1,6 @@
+import os
+import sys
+
 import httpx
 import pytest
 import torch
@@ -45,7 +48,7 @@ def test_a_disabled_name_covers_whole_words():
 
 def test_a_kernel_that_kills_or_hangs_the_engine_is_left_out(tiny, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(FAULTY_CARD)
-    env = {"PYTHONPATH": str(tmp_path)}
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     with running_server(tiny(), "--engine_timeout", "6", env=env) as server:
         body = {"model": "tiny", "prompt": "a", "max_tokens": 2}
         assert httpx.post(f"{server.url}/v1/completions", json=body).status_code == 200
