@@ -56,12 +56,15 @@ _ROOMY: dict[str | None, dict[int, list[tuple[int, int, int, int]]]] = {
 }
 # For AMD's matrix cores, by rows of input. A wavefront has weights of its own, so that they stay
 # in its registers and are unpacked once. `python -m benchmarks.amd` shows what they cost.
+# At 64 rows, one strip a turn in two stages makes Triton 3.6 leave out one of gfx942's wait states.
 _CDNA = {
     16: [(64, 4, 4, 2), (64, 4, 4, 1), (32, 4, 2, 2)],
     32: [(64, 2, 4, 2), (128, 1, 4, 2)],
-    64: [(128, 1, 4, 2), (64, 1, 2, 2)],
+    64: [(128, 2, 4, 2), (64, 2, 2, 2)],
     128: [(128, 1, 2, 1)],
 }
+# These codes spill registers with the tiling above, as 4-bit integers do with this one.
+_CDNA_BY_CODE = {("fp8", 128): [(256, 1, 4, 1)], ("nf4", 128): [(256, 1, 4, 1)]}
 # For other cards with little shared memory, and for dense matrices, which pass through it.
 _TIGHT = {
     16: [(64, 2, 4, 2), (64, 4, 4, 1), (32, 2, 2, 2)],
@@ -79,8 +82,10 @@ def tilings(matrix: Matrix, rows: int) -> list[Tiling]:
     )
     if card.is_roomy:
         options = _ROOMY[packing.code if packing else None][rows]
+    elif card.is_cdna and packing:
+        options = _CDNA_BY_CODE.get((packing.code, rows), _CDNA[rows])
     else:
-        options = _CDNA[rows] if card.is_cdna and packing else _TIGHT[rows]
+        options = _TIGHT[rows]
     return [Tiling(rows, *option) for option in options]
 
 
