@@ -17,12 +17,16 @@ needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 needs_interpreter = pytest.mark.skipif(DEVICE != "cpu", reason="needs Triton's interpreter")
 
 
-def make_engine(folder, disabled=(), simulated_gpu=False, **options):
-    """With `simulated_gpu`, a machine without a card takes the GPU's path too: see `simulation`."""
+def engine_start(folder, disabled=(), **options):
     defaults = {"dtype": "float32", "kv_cache_tokens": 2048, "max_num_seqs": 16}
     defaults["speculation"] = "off"
     settings = Settings(model_dir=str(folder), **(defaults | options))
-    start = Start(settings, open_checkpoint(settings), frozenset(disabled))
+    return Start(settings, open_checkpoint(settings), frozenset(disabled))
+
+
+def make_engine(folder, disabled=(), simulated_gpu=False, **options):
+    """With `simulated_gpu`, a machine without a card takes the GPU's path too: see `simulation`."""
+    start = engine_start(folder, disabled, **options)
     with simulation() if simulated_gpu and DEVICE == "cpu" else nullcontext():
         return start_engine(start, lambda accelerator: None)[0]
 

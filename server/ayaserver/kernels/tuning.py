@@ -21,12 +21,15 @@ from ayaserver.kernels.target import target
 from ayaserver.logs import log
 
 W = TypeVar("W", bound=Product | None)
+Work = Callable[[], object]
 
 LONG_ROWS = 2048
 MAX_SLEEP_CYCLES = 30_000_000  # work that waits for the device never gets ahead of it
 SPLITS = (1, 2, 3, 4, 6, 8)
 # A timing goes through this much of different layers' weights, so that no cache holds them.
 TIMED_BYTES = 2**29
+REPLAY_LAUNCHES = 16  # what replaying a few graphs costs the host
+STEP_TIE = 1.003  # timings of whole steps that are this close count as equal
 
 # By code (None is dense) and rows of input: outputs, strips, warps and stages.
 # From 64 dense rows on, none that was tried made a step faster than torch's product does.
@@ -89,7 +92,7 @@ def tilings(matrix: Matrix, rows: int) -> list[Tiling]:
     return [Tiling(rows, *option) for option in options]
 
 
-def microseconds(work: Callable[[], object], launches: int) -> float:
+def microseconds(work: Work, launches: int) -> float:
     """The device's time for `work`, free of the host's time for its launches."""
     work()  # this may compile
     times: list[float] = []
@@ -162,6 +165,22 @@ class Tuner:
             return microseconds(lambda: [product(x, m, gated) for m in timed], len(timed))
 
         return named[self._choose(product_key(rows, first, gated), list(named), cost)]
+
+    def splits_in_step(
+        self, key: str, tiling: Tiling, matrix: Matrix, capture: Callable[[Tiling], Work]
+    ) -> Tiling:
+        """`tiling` with the splits that make whole steps shortest. `capture` gives the steps."""
+        named = {repr(way): way for way in self._splittings([tiling], matrix)}
+
+        def cost(way: Tiling) -> float:
+            return microseconds(capture(way), REPLAY_LAUNCHES)
+
+        if self._choices.get(key) not in named:
+            best = min(named.values(), key=cost)
+            # The best of several is partly luck, so it must win again.
+            is_better = best != tiling and cost(best) * STEP_TIE < cost(tiling)
+            self._choices[key] = repr(best if is_better else tiling)
+        return named[self._choices[key]]
 
     def save(self) -> None:
         scratch = self._file.with_suffix(f".{os.urandom(4).hex()}")  # pods may share the folder

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -58,18 +57,25 @@ class Graphs:
         last_tokens: Tensor,
         two_streams: bool,
     ) -> None:
-        def forward(shape: StepShape, packed: Tensor, side: torch.cuda.Stream | None) -> Tensor:
-            groups, packed = self._routing.split(packed, shape.rows)
-            ids, batch = shape.unpack(packed, [], last_tokens)
-            return decoder.forward(ids, replace(batch, groups=groups), side)
-
+        self._decoder, self._blocks, self._last_tokens = decoder, blocks, last_tokens
         self._routing = Routing(decoder.bank.names)
         self._graphs: dict[int, tuple[StepShape, Tensor, Callable[[], Tensor]]] = {}
-        self.recorder = recorder = Recorder(two_streams)
+        self.recorder = Recorder(two_streams)
         for size in sizes:
-            shape = StepShape(size, size, blocks)
-            packed = self._routing.prepend(shape.pack([], {}), size, []).to(last_tokens.device)
-            self._graphs[size] = shape, packed, recorder.record(partial(forward, shape, packed))
+            self.capture(size)
+
+    def capture(self, size: int) -> None:
+        """With the decoder's present kernels, in place of any earlier graph of this size."""
+        decoder, routing, last_tokens = self._decoder, self._routing, self._last_tokens
+        shape = StepShape(size, size, self._blocks)
+        packed = routing.prepend(shape.pack([], {}), size, []).to(last_tokens.device)
+
+        def forward(side: torch.cuda.Stream | None) -> Tensor:
+            groups, inputs = routing.split(packed, size)
+            ids, batch = shape.unpack(inputs, [], last_tokens)
+            return decoder.forward(ids, replace(batch, groups=groups), side)
+
+        self._graphs[size] = shape, packed, self.recorder.record(forward)
 
     def replay(self, chunks: Sequence[Chunk], awaited: Mapping[Request, int]) -> Tensor | None:
         """The rows' hidden states, until the next replay; None if no graph suits this step."""

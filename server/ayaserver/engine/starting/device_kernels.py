@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
@@ -22,6 +22,10 @@ from ayaserver.models.weights import stored_weights
 from ayaserver.planning.memory import KV_BLOCK_TOKENS, PRODUCT_ROWS, SPARE_KV_BLOCKS
 from ayaserver.planning.plan import DeviceBudget, Plan
 from ayaserver.units import GIB
+
+if TYPE_CHECKING:  # these import Triton
+    from ayaserver.engine.starting.products import ProductChoice
+    from ayaserver.kernels.tuning import Work
 
 T = TypeVar("T")
 
@@ -56,6 +60,7 @@ class DeviceKernels:
         )
         self._has_triton = self._portable = False
         self._card = budget.label
+        self._choice: ProductChoice | None = None
         self._packings = {
             format.packing(weight.shape[1])
             for weight in stored_weights(model)
@@ -89,9 +94,16 @@ class DeviceKernels:
         if self._has_triton and cases.dtype != torch.float32 and groups:
             from ayaserver.engine.starting.products import ProductChoice
 
-            choice = ProductChoice(self.kernels, cases.dtype, cases.device, self._attempt)
-            self.kernels.products = choice.choose(groups, self._portable)
+            self._choice = ProductChoice(self.kernels, cases.dtype, cases.device, self._attempt)
+            self.kernels.products = self._choice.choose(groups, self._portable)
         self._report_float8(groups)
+
+    def refine_products(self, decoder: Decoder, capture: Callable[[], "Work"]) -> None:
+        """`capture` gives steps with the present products. The output head is not in them."""
+        if self._choice:
+            groups = decoder.matrices(self._cases.device)
+            layers = [(each, gated) for each, gated in groups if each[0] is not decoder.head]
+            self._choice.refine(layers, self._cases.lora_rank, capture)
 
     def _report_float8(self, groups: list[tuple[list[Matrix], bool]]) -> None:
         in_float8 = [

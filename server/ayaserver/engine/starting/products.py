@@ -11,6 +11,7 @@ from ayaserver.kernels import reference, tuning
 from ayaserver.kernels.checking.compare import require_close
 from ayaserver.kernels.float8 import float8_ways
 from ayaserver.kernels.packed import Matrix, PackedMatrix, is_float8
+from ayaserver.kernels.product import Tiling
 from ayaserver.kernels.suite import FLOAT8_ROWS, ROW_BUCKETS, Kernels, Product, product_key
 from ayaserver.kernels.target import target
 from ayaserver.logs import event, log
@@ -55,6 +56,32 @@ class ProductChoice:
         if self._dtype == torch.float16 and target(self._device).drops_denormals:
             warn_of_denormals([matrix for matrices, _ in groups for matrix in matrices])
         return self._chosen
+
+    def refine(self, groups: Groups, lora_rank: int, capture: Callable[[], tuning.Work]) -> None:
+        """Choose short steps' splits again, by the time of the steps that `capture` gives.
+
+        On two streams, products share the card, so the best for one alone may not be best there.
+        This changes what `choose` returned.
+        """
+        by_key = {product_key(1, each[0], gated): (each[0], gated) for each, gated in groups}
+        step = f"{'; '.join(by_key)}; adapters of rank {lora_rank}"  # other steps choose otherwise
+
+        def resplit(key: str, tiling: Tiling) -> Tiling:
+            def capture_with(way: Tiling) -> tuning.Work:
+                self._chosen[key] = way
+                return capture()
+
+            matrix, gated = by_key[key]
+            best = self._tuner.splits_in_step(f"{key}, among {step}", tiling, matrix, capture_with)
+            if best != tiling:  # which `choose` has checked
+                _check_product(best, self._plain, matrix, gated, best.inputs, self._dtype)
+            return best
+
+        for key in by_key:
+            if isinstance(tiling := self._chosen.get(key), Tiling):
+                best = self._attempt(f"a choice of splits for {key}", partial(resplit, key, tiling))
+                self._chosen[key] = best or tiling
+        self._tuner.save()
 
     def _tune(self, matrices: list[Matrix], gated: bool, rows: int, portable: bool) -> bool:
         first = matrices[0]

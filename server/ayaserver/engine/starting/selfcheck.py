@@ -1,6 +1,7 @@
 """The last of the start: graphs, each checked as it is captured, and a short generation."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -11,9 +12,11 @@ from ayaserver.engine.execution.graphs import Graphs
 from ayaserver.engine.execution.runner import Runner
 from ayaserver.engine.scheduling.request import Request
 from ayaserver.engine.scheduling.scheduler import Chunk
+from ayaserver.engine.starting.device_kernels import DeviceKernels
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.errors import StartupError
 from ayaserver.kernels.checking.compare import require_close
+from ayaserver.kernels.suite import ROW_BUCKETS
 from ayaserver.planning.memory import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes
 from ayaserver.planning.plan import Plan
 from ayaserver.protocol.messages import Failure
@@ -23,7 +26,9 @@ CHECKED_TOKENS, CHECKED_BLOCKS = 200, 5
 TIMED_REPLAYS = 8
 
 
-def capture_graphs(runner: Runner, plan: Plan, trials: Trials) -> None:
+def capture_graphs(
+    runner: Runner, plan: Plan, trials: Trials, kernels: DeviceKernels | None = None
+) -> None:
     """Give the runner its graphs, on two streams where that is faster on this card."""
     timed = partial(_seconds, runner, plan)
     one = trials.attempt("graphs", partial(timed, False))
@@ -33,6 +38,8 @@ def capture_graphs(runner: Runner, plan: Plan, trials: Trials) -> None:
     two = trials.attempt("graphs on two streams", partial(timed, True)) if parallel else None
     capture = partial(_checked_graphs, runner, plan, graph_sizes(plan.max_num_seqs))
     if two is not None and two < one:
+        if kernels:
+            kernels.refine_products(runner.decoder, _capturing_short_steps(runner, plan))
         runner.graphs = trials.attempt("graphs on two streams", partial(capture, True))
     runner.graphs = runner.graphs or trials.attempt("graphs", partial(capture, False))
     torch.cuda.empty_cache()
@@ -63,6 +70,20 @@ def _seconds(runner: Runner, plan: Plan, two_streams: bool) -> float:
         graphs.replay(step, {})
     torch.cuda.synchronize()
     return time.perf_counter() - started
+
+
+def _capturing_short_steps(runner: Runner, plan: Plan) -> Callable[[], Callable[[], object]]:
+    """Each call captures anew, and returns a replay of the least and most rows of one product."""
+    graphs = Graphs(runner.decoder, [], runner.table_blocks, runner.last_tokens, two_streams=True)
+    most = max(size for size in graph_sizes(plan.max_num_seqs) if size <= ROW_BUCKETS[0])
+    steps = [_step(runner, plan, rows) for rows in (most, 1)]
+
+    def capture() -> Callable[[], object]:
+        for step in steps:
+            graphs.capture(len(step))
+        return lambda: [graphs.replay(step, {}) for step in steps]
+
+    return capture
 
 
 def _checked_graphs(runner: Runner, plan: Plan, sizes: list[int], two_streams: bool) -> Graphs:

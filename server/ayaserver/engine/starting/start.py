@@ -102,7 +102,7 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
     first = next(iter(devices))
     if len(devices) == 1 and by_device[first].can_be_captured and not settings.enforce_eager:
         with stage("graphs"), on(devices[first]):
-            capture_graphs(runner, plan, trials)
+            capture_graphs(runner, plan, trials, by_device[first])
 
     def new_engine(speculator: Speculator | None, reuse_prefixes: bool = False) -> Engine:
         limits = plan.max_num_seqs, plan.max_num_batched_tokens
