@@ -13,6 +13,8 @@ PYTEST := $(PYTHON) -m pytest --numprocesses=logical --maxprocesses=4 --dist=loa
 
 # The tests start hundreds of processes, and each would compile our sources again.
 unexport PYTHONDONTWRITEBYTECODE
+# Compiling every installed module takes half of the set-up, and most are never imported.
+export PIP_COMPILE := false
 
 ARGS ?= --model_id HuggingFaceTB/SmolLM2-135M-Instruct --model_name smollm2
 
