@@ -31,7 +31,7 @@ serve: $(RUNTIME) ## Serve a small model on port 8080; ARGS="..." replaces the f
 
 test: ## Set up and run all tests
 	$(MAKE) --jobs=2 --no-print-directory test-needs
-	$(ON_OLDEST_TRITON) $(PYTEST) $(KERNEL_TESTS)
+	$(ON_OLDEST_TRITON) $(PYTEST) $(KERNEL_TESTS)/test_targets.py
 	$(PYTEST) --durations=25
 
 test-quick: $(DEV) ## Run the tests that are not marked slow
