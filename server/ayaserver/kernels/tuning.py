@@ -166,11 +166,12 @@ class Tuner:
 
         return named[self._choose(product_key(rows, first, gated), list(named), cost)]
 
-    def splits_in_step(
+    def product_in_step(
         self, key: str, tiling: Tiling, matrix: Matrix, capture: Callable[[Tiling], Work]
     ) -> Tiling:
-        """`tiling` with the splits that make whole steps shortest. `capture` gives the steps."""
-        named = {repr(way): way for way in self._splittings([tiling], matrix)}
+        """The way that makes `capture`'s whole steps shortest, or in a tie `tiling`."""
+        options = [replace(way, portable=tiling.portable) for way in tilings(matrix, tiling.inputs)]
+        named = {repr(way): way for way in (tiling, *self._splittings(options, matrix))}
 
         def cost(way: Tiling) -> float:
             return microseconds(capture(way), REPLAY_LAUNCHES)

@@ -58,7 +58,7 @@ class ProductChoice:
         return self._chosen
 
     def refine(self, groups: Groups, lora_rank: int, capture: Callable[[], tuning.Work]) -> None:
-        """Choose short steps' splits again, by the time of the steps that `capture` gives.
+        """Choose short steps' tilings again, by the time of the steps that `capture` gives.
 
         On two streams, products share the card, so the best for one alone may not be best there.
         This changes what `choose` returned.
@@ -66,20 +66,20 @@ class ProductChoice:
         by_key = {product_key(1, each[0], gated): (each[0], gated) for each, gated in groups}
         step = f"{'; '.join(by_key)}; adapters of rank {lora_rank}"  # other steps choose otherwise
 
-        def resplit(key: str, tiling: Tiling) -> Tiling:
+        def retile(key: str, tiling: Tiling) -> Tiling:
             def capture_with(way: Tiling) -> tuning.Work:
                 self._chosen[key] = way
                 return capture()
 
             matrix, gated = by_key[key]
-            best = self._tuner.splits_in_step(f"{key}, among {step}", tiling, matrix, capture_with)
+            best = self._tuner.product_in_step(f"{key}, among {step}", tiling, matrix, capture_with)
             if best != tiling:  # which `choose` has checked
                 _check_product(best, self._plain, matrix, gated, best.inputs, self._dtype)
             return best
 
         for key in by_key:
             if isinstance(tiling := self._chosen.get(key), Tiling):
-                best = self._attempt(f"a choice of splits for {key}", partial(resplit, key, tiling))
+                best = self._attempt(f"a second timing of {key}", partial(retile, key, tiling))
                 self._chosen[key] = best or tiling
         self._tuner.save()
 
