@@ -1,6 +1,9 @@
-"""Splits chosen by the time of a whole step, on a simulated card with a made-up clock."""
+"""Streams and tilings chosen by whole steps, on a simulated card with a made-up clock."""
 
+from dataclasses import replace
+from itertools import accumulate
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -17,6 +20,9 @@ from tests.support.simulated_gpu import SMALL, Untimed, simulation
 
 pytestmark = [needs_interpreter, pytest.mark.slow]
 
+FIRST = Tiling(16, outputs=1024, strips=1, warps=4, stages=1)  # what `Untimed` chooses
+SPLIT, OTHER = replace(FIRST, splits=2), replace(FIRST, outputs=512)
+
 
 class TimedInSteps(tuning.Tuner):
     blas_library, product = Untimed.blas_library, Untimed.product
@@ -24,9 +30,9 @@ class TimedInSteps(tuning.Tuner):
 
 @pytest.fixture
 def start(monkeypatch, tmp_path):
-    """Return the splits of a layer's products and of the head, and whether steps were timed.
+    """Return the tilings of a layer's products and of the head, and whether steps were timed.
 
-    Alone, each product is best with one split. In a step, two multiply its time by `gain`.
+    Alone, each product is best with `FIRST`. In a step, `better` multiplies its time by `gain`.
     """
     folder = make_checkpoint(tmp_path, "cohere", torch.float16, num_hidden_layers=1, **SMALL)
     card, launched = SimpleNamespace(name="MI210", multi_processor_count=8), []
@@ -34,22 +40,23 @@ def start(monkeypatch, tmp_path):
     (tmp_path / "cache").mkdir()
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(tuning, "SPLITS", (1, 2))
+    monkeypatch.setattr(tuning, "tilings", lambda matrix, rows: [FIRST, OTHER])
 
     def launch(tiling, *arguments):
-        launched.append(tiling.splits)
+        launched.append(tiling)
         return Kernels().linear(*arguments)
 
     monkeypatch.setattr(Tiling, "__call__", launch)
     # Attention would take most of the interpreter's time.
     monkeypatch.setattr(KvCache, "attend", lambda cache, queries, batch: queries.flatten(1))
 
-    def start(gain, check=lambda *_: None, lucky_timing=None):
+    def start(gain, check=lambda *_: None, lucky_timing=None, better=SPLIT):
         times = []
 
         def microseconds(work, launches):
             launched.clear()
             work()
-            times.append(0.5 if len(times) == lucky_timing else gain ** launched.count(2))
+            times.append(0.5 if len(times) == lucky_timing else gain ** launched.count(better))
             return times[-1]
 
         with simulation(), monkeypatch.context() as patch:
@@ -62,28 +69,41 @@ def start(monkeypatch, tmp_path):
         assert engine.runner.graphs
         decoder = engine.runner.decoder
         chosen, groups = decoder.kernels["cpu"].products, decoder.matrices(torch.device("cpu"))
-        *layer, head = (chosen[product_key(1, each[0], gated)].splits for each, gated in groups)
+        *layer, head = (chosen[product_key(1, each[0], gated)] for each, gated in groups)
         return layer, head, bool(times)
 
     return start
 
 
 def test_the_splits_that_shorten_a_step_are_chosen_and_kept(start):
-    assert start(gain=0.98) == ([2, 2, 2, 2], 1, True)
-    assert start(gain=1.5) == ([2, 2, 2, 2], 1, False)
+    assert start(gain=0.98) == ([SPLIT] * 4, FIRST, True)
+    assert start(gain=1.5) == ([SPLIT] * 4, FIRST, False)
+
+
+def test_a_tiling_that_lost_alone_may_win_in_a_step(start):
+    assert start(gain=0.98, better=OTHER) == ([OTHER] * 4, FIRST, True)
 
 
 def test_a_tie_keeps_the_first_choice(start):
-    assert start(gain=0.999) == ([1, 1, 1, 1], 1, True)
+    assert start(gain=0.999) == ([FIRST] * 4, FIRST, True)
 
 
 def test_one_lucky_timing_does_not_win(start):
-    assert start(gain=1.02, lucky_timing=1) == ([1, 1, 1, 1], 1, True)
+    assert start(gain=1.02, lucky_timing=1) == ([FIRST] * 4, FIRST, True)
 
 
 def test_splits_that_fail_their_check_are_not_used(start, caplog):
     def check(tiling, *_):
         assert tiling.splits == 1
 
-    assert start(gain=0.98, check=check) == ([1, 1, 1, 1], 1, True)
-    assert "without a choice of splits" in caplog.text
+    assert start(gain=0.98, check=check) == ([FIRST] * 4, FIRST, True)
+    assert "without a second timing of" in caplog.text
+
+
+def test_a_pause_of_the_host_does_not_count_against_a_choice_of_streams(monkeypatch):
+    clock = accumulate([0, 50, 0, 2, 0, 2])  # the start and the end of each timing
+    monkeypatch.setattr(selfcheck, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    for name in ("_checked_graphs", "_step"):
+        monkeypatch.setattr(selfcheck, name, MagicMock())
+    assert selfcheck._seconds(None, None, two_streams=True) == 2

@@ -23,7 +23,7 @@ from ayaserver.protocol.messages import Failure
 
 # The graphs' check has contexts of up to this many tokens, in this many of the cache's blocks.
 CHECKED_TOKENS, CHECKED_BLOCKS = 200, 5
-TIMED_REPLAYS = 8
+TIMINGS, TIMED_REPLAYS = 3, 4
 
 
 def capture_graphs(
@@ -65,11 +65,15 @@ def check_generation(engine: Engine, plan: Plan) -> None:
 
 def _seconds(runner: Runner, plan: Plan, two_streams: bool) -> float:
     graphs, step = _checked_graphs(runner, plan, [1], two_streams), _step(runner, plan, 1)
-    started = time.perf_counter()
-    for _ in range(TIMED_REPLAYS):
-        graphs.replay(step, {})
-    torch.cuda.synchronize()
-    return time.perf_counter() - started
+
+    def timed() -> float:
+        started = time.perf_counter()
+        for _ in range(TIMED_REPLAYS):
+            graphs.replay(step, {})
+        torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    return min(timed() for _ in range(TIMINGS))  # or one pause would decide for the server's life
 
 
 def _capturing_short_steps(runner: Runner, plan: Plan) -> Callable[[], Callable[[], object]]:
