@@ -92,11 +92,21 @@ def test_one_lucky_timing_does_not_win(start):
     assert start(gain=1.02, lucky_timing=1) == ([FIRST] * 4, FIRST, True)
 
 
-def test_splits_that_fail_their_check_are_not_used(start, caplog):
-    def check(tiling, *_):
-        assert tiling.splits == 1
+def test_a_card_that_needs_portable_instructions_gets_no_others(start, monkeypatch):
+    def portable(tuner, matrices, rows, gated, options):
+        return replace(FIRST, inputs=rows, portable=True)
 
-    assert start(gain=0.98, check=check) == ([FIRST] * 4, FIRST, True)
+    monkeypatch.setattr(TimedInSteps, "product", portable)
+    better = replace(OTHER, portable=True)
+    assert start(gain=0.98, better=better)[0] == [better] * 4
+
+
+@pytest.mark.parametrize("better", [SPLIT, OTHER])
+def test_a_winner_that_fails_its_check_is_not_used(start, caplog, better):
+    def check(tiling, *_):
+        assert tiling != better
+
+    assert start(gain=0.98, check=check, better=better) == ([FIRST] * 4, FIRST, True)
     assert "without a second timing of" in caplog.text
 
 
