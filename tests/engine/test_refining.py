@@ -40,7 +40,11 @@ def start(monkeypatch, tmp_path):
     (tmp_path / "cache").mkdir()
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(tuning, "SPLITS", (1, 2))
-    monkeypatch.setattr(tuning, "tilings", lambda matrix, rows: [FIRST, OTHER])
+
+    def tilings(matrix, rows, portable):
+        return [replace(way, portable=portable) for way in (FIRST, OTHER)]
+
+    monkeypatch.setattr(tuning, "tilings", tilings)
 
     def launch(tiling, *arguments):
         launched.append(tiling)

@@ -77,7 +77,7 @@ _TIGHT = {
 }
 
 
-def tilings(matrix: Matrix, rows: int) -> list[Tiling]:
+def tilings(matrix: Matrix, rows: int, portable: bool = False) -> list[Tiling]:
     """The kernels worth compiling for the matrix's format and card."""
     packing, card = (
         matrix.packing if isinstance(matrix, PackedMatrix) else None,
@@ -89,7 +89,7 @@ def tilings(matrix: Matrix, rows: int) -> list[Tiling]:
         options = _CDNA_BY_CODE.get((packing.code, rows), _CDNA[rows])
     else:
         options = _TIGHT[rows]
-    return [Tiling(rows, *option) for option in options]
+    return [Tiling(rows, *option, portable=portable) for option in options]
 
 
 def microseconds(work: Work, launches: int) -> float:
@@ -170,7 +170,7 @@ class Tuner:
         self, key: str, tiling: Tiling, matrix: Matrix, capture: Callable[[Tiling], Work]
     ) -> Tiling:
         """The way that makes `capture`'s whole steps shortest, or in a tie `tiling`."""
-        options = [replace(way, portable=tiling.portable) for way in tilings(matrix, tiling.inputs)]
+        options = tilings(matrix, tiling.inputs, tiling.portable)
         named = {repr(way): way for way in (tiling, *self._splittings(options, matrix))}
 
         def cost(way: Tiling) -> float:

@@ -85,7 +85,7 @@ class ProductChoice:
 
     def _tune(self, matrices: list[Matrix], gated: bool, rows: int, portable: bool) -> bool:
         first = matrices[0]
-        options = [replace(tiling, portable=portable) for tiling in tuning.tilings(first, rows)]
+        options = tuning.tilings(first, rows, portable)
         if tiling := self._tuner.product(matrices, rows, gated, options):
             _check_product(tiling, self._plain, first, gated, rows, self._dtype)
             self._chosen[product_key(rows, first, gated)] = tiling

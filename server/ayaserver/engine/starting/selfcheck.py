@@ -64,6 +64,7 @@ def check_generation(engine: Engine, plan: Plan) -> None:
 
 
 def _seconds(runner: Runner, plan: Plan, two_streams: bool) -> float:
+    """By the host's clock, unlike a kernel's timing: a graph that forks may cost more to launch."""
     graphs, step = _checked_graphs(runner, plan, [1], two_streams), _step(runner, plan, 1)
 
     def timed() -> float:
