@@ -80,8 +80,17 @@ def start(monkeypatch, tmp_path):
 
 
 def test_the_splits_that_shorten_a_step_are_chosen_and_kept(start):
-    assert start(gain=0.98) == ([SPLIT] * 4, FIRST, True)
-    assert start(gain=1.5) == ([SPLIT] * 4, FIRST, False)
+    gate_up, others = FIRST, [SPLIT] * 3  # the largest gets no more splits than it had alone
+    assert start(gain=0.98) == ([gate_up, *others], FIRST, True)
+    assert start(gain=1.5) == ([gate_up, *others], FIRST, False)
+
+
+def test_the_largest_product_may_give_up_splits(start, monkeypatch):
+    def split(tuner, matrices, rows, gated, options):
+        return replace(SPLIT, inputs=rows)
+
+    monkeypatch.setattr(TimedInSteps, "product", split)
+    assert start(gain=0.98, better=FIRST) == ([FIRST] * 4, SPLIT, True)
 
 
 def test_a_tiling_that_lost_alone_may_win_in_a_step(start):
@@ -93,7 +102,7 @@ def test_a_tie_keeps_the_first_choice(start):
 
 
 def test_one_lucky_timing_does_not_win(start):
-    assert start(gain=1.02, lucky_timing=1) == ([FIRST] * 4, FIRST, True)
+    assert start(gain=1.02, lucky_timing=1, better=OTHER) == ([FIRST] * 4, FIRST, True)
 
 
 def test_a_card_that_needs_portable_instructions_gets_no_others(start, monkeypatch):

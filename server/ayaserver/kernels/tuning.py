@@ -167,11 +167,16 @@ class Tuner:
         return named[self._choose(product_key(rows, first, gated), list(named), cost)]
 
     def product_in_step(
-        self, key: str, tiling: Tiling, matrix: Matrix, capture: Callable[[Tiling], Work]
+        self,
+        key: str,
+        tiling: Tiling,
+        matrix: Matrix,
+        capture: Callable[[Tiling], Work],
+        may_split_more: bool,
     ) -> Tiling:
         """The way that makes `capture`'s whole steps shortest, or in a tie `tiling`."""
-        options = tilings(matrix, tiling.inputs, tiling.portable)
-        named = {repr(way): way for way in (tiling, *self._splittings(options, matrix))}
+        ways = tiling, *self._splittings(tilings(matrix, tiling.inputs, tiling.portable), matrix)
+        named = {repr(way): way for way in ways if may_split_more or way.splits <= tiling.splits}
 
         def cost(way: Tiling) -> float:
             return microseconds(capture(way), REPLAY_LAUNCHES)

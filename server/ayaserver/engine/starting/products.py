@@ -65,6 +65,8 @@ class ProductChoice:
         """
         by_key = {product_key(1, each[0], gated): (each[0], gated) for each, gated in groups}
         step = f"{'; '.join(by_key)}; adapters of rank {lora_rank}"  # other steps choose otherwise
+        # More splits of this one can win by a hair, and then crowd out the others' best choices.
+        largest = max((each[0] for each, _ in groups), key=lambda matrix: matrix.nbytes)
 
         def retile(key: str, tiling: Tiling) -> Tiling:
             def capture_with(way: Tiling) -> tuning.Work:
@@ -72,7 +74,9 @@ class ProductChoice:
                 return capture()
 
             matrix, gated = by_key[key]
-            best = self._tuner.product_in_step(f"{key}, among {step}", tiling, matrix, capture_with)
+            best = self._tuner.product_in_step(
+                f"{key}, among {step}", tiling, matrix, capture_with, matrix is not largest
+            )
             if best != tiling:  # which `choose` has checked
                 _check_product(best, self._plain, matrix, gated, best.inputs, self._dtype)
             return best
