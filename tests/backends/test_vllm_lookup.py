@@ -1,7 +1,11 @@
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
 from ayaserver.backends.vllm import arguments, rules
-from ayaserver.errors import StartupError
+from ayaserver.contract import Sampling
+from ayaserver.errors import RequestError, StartupError
 from tests.backends.test_vllm_settings import command_line, situation
 from tests.support.vllm import needs_vllm
 
@@ -22,3 +26,17 @@ def test_on_a_cpu_it_is_refused_before_vllm_fails():
     settings, checkpoint, _ = situation("--speculation 5")
     with pytest.raises(StartupError, match="On a CPU"):
         rules.refuse_unsupported(settings, checkpoint, gpus=())
+
+
+@needs_vllm
+@pytest.mark.parametrize(("field", "value"), [("min_p", 0.1), ("logit_bias", {7: 1.0})])
+def test_a_field_that_the_lookup_refuses_is_the_errors_param(field, value):
+    from ayaserver.backends.vllm.generation import Generator
+
+    def generate(prompt, params, *_, **__):  # the lookup needs a card, but its check does not
+        params._validate_spec_decode(speculative_config=object())
+
+    generator = Generator(SimpleNamespace(generate=generate), situation("")[1])
+    with pytest.raises(RequestError, match="speculative decoding") as refusal:
+        asyncio.run(generator._whole("id", [1], Sampling(max_tokens=1, **{field: value})))
+    assert refusal.value.param == field

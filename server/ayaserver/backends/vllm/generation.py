@@ -161,8 +161,8 @@ class Generator:
                         yield _output(result, sampling, prompt if first else None)
                         first = False
         except _BAD_REQUEST as error:
-            param = getattr(error, "parameter", None)
-            raise RequestError(f"vLLM refuses this: {error}", param=param or "prompt") from None
+            param = _field_at_fault(error, sampling)
+            raise RequestError(f"vLLM refuses this: {error}", param=param) from None
 
     def _params(self, sampling: Sampling) -> SamplingParams:
         if sampling.min_tokens and len(sampling.stop_token_ids) > MAX_STOP_TOKENS:
@@ -198,6 +198,13 @@ class Generator:
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
         )
+
+
+def _field_at_fault(error: Exception, sampling: Sampling) -> str:
+    """With speculation on, vLLM refuses two fields in one message, whichever was given."""
+    given = (name for name in ("min_p", "logit_bias") if getattr(sampling, name))
+    named = next((name for name in given if name in str(error)), "prompt")
+    return getattr(error, "parameter", None) or named
 
 
 def _one_token(like: Sampling, **settings: Any) -> Sampling:
