@@ -1,5 +1,5 @@
 import asyncio
-from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -29,14 +29,26 @@ def test_on_a_cpu_it_is_refused_before_vllm_fails():
 
 
 @needs_vllm
-@pytest.mark.parametrize(("field", "value"), [("min_p", 0.1), ("logit_bias", {7: 1.0})])
-def test_a_field_that_the_lookup_refuses_is_the_errors_param(field, value):
+@pytest.mark.parametrize(
+    ("asked", "field"),
+    [
+        ({"min_p": 0.1}, "min_p"),
+        ({"logit_bias": {7: 1.0}}, "logit_bias"),
+        ({"logit_bias": {7: 1.0}, "min_p": 0.1, "temperature": 0}, "logit_bias"),
+        ({"labels": ((7,), (8,))}, "score_labels"),
+        ({"max_tokens": 0, "prompt_logprobs": 0}, "prompt"),  # which fills the context
+    ],
+)
+def test_the_lookups_refusal_names_a_field_that_the_client_sent(asked, field):
     from ayaserver.backends.vllm.generation import Generator
 
     def generate(prompt, params, *_, **__):  # the lookup needs a card, but its check does not
         params._validate_spec_decode(speculative_config=object())
 
-    generator = Generator(SimpleNamespace(generate=generate), situation("")[1])
+    engine = MagicMock(generate=generate, **{"model_config.max_model_len": 2})
+    outputs = Generator(engine, situation("")[1]).generate(
+        "id", [1, 2], Sampling(**{"max_tokens": 1} | asked)
+    )
     with pytest.raises(RequestError, match="speculative decoding") as refusal:
-        asyncio.run(generator._whole("id", [1], Sampling(max_tokens=1, **{field: value})))
+        asyncio.run(anext(outputs))
     assert refusal.value.param == field

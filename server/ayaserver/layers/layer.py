@@ -82,6 +82,7 @@ class Layer:
             projection("gate_up", not self._gates_late),
             projection("down"),
         )
+        # The largest first, since the start tunes them in this order.
         self.projections = self.gate_up_proj, self.down_proj, self.qkv_proj, self.out_proj
         self.norms = joined("norm")[0].view(-1, model.hidden_size)
         self._head_norm = None

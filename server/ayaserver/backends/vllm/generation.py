@@ -5,7 +5,8 @@ import contextlib
 import itertools
 import math
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -61,21 +62,23 @@ class Generator:
     async def generate(
         self, request_id: str, prompt: list[int], sampling: Sampling
     ) -> AsyncGenerator[Output, None]:
-        if sampling.labels:
-            yield await self._labels(request_id, prompt, sampling)
-            return
-        if sampling.max_tokens == 0:
-            yield await self._score(request_id, prompt, sampling)
-            return
-        try:
-            async with contextlib.aclosing(self._checked(request_id, prompt, sampling)) as outputs:
-                async for output in outputs:
-                    yield output
-        except _SpoiledPrefixError:
-            alone = replace(sampling, cache_salt=secrets.token_hex())
-            async with contextlib.aclosing(self._checked(request_id, prompt, alone)) as outputs:
-                async for output in outputs:
-                    yield output
+        with _naming_the_field(sampling):
+            if sampling.labels:
+                yield await self._labels(request_id, prompt, sampling)
+                return
+            if sampling.max_tokens == 0:
+                yield await self._score(request_id, prompt, sampling)
+                return
+            checked = partial(self._checked, request_id, prompt)
+            try:
+                async with contextlib.aclosing(checked(sampling)) as outputs:
+                    async for output in outputs:
+                        yield output
+            except _SpoiledPrefixError:
+                alone = replace(sampling, cache_salt=secrets.token_hex())
+                async with contextlib.aclosing(checked(alone)) as outputs:
+                    async for output in outputs:
+                        yield output
 
     async def _checked(
         self, request_id: str, prompt: list[int], sampling: Sampling
@@ -161,7 +164,7 @@ class Generator:
                         yield _output(result, sampling, prompt if first else None)
                         first = False
         except _BAD_REQUEST as error:
-            param = _field_at_fault(error, sampling)
+            param = getattr(error, "parameter", None)
             raise RequestError(f"vLLM refuses this: {error}", param=param) from None
 
     def _params(self, sampling: Sampling) -> SamplingParams:
@@ -200,11 +203,19 @@ class Generator:
         )
 
 
-def _field_at_fault(error: Exception, sampling: Sampling) -> str:
-    """With speculation on, vLLM refuses two fields in one message, whichever was given."""
-    given = (name for name in ("min_p", "logit_bias") if getattr(sampling, name))
-    named = next((name for name in given if name in str(error)), "prompt")
-    return getattr(error, "parameter", None) or named
+@contextlib.contextmanager
+def _naming_the_field(asked: Sampling) -> Iterator[None]:
+    """vLLM's lookup refuses two fields in one message, and scoring sets one of them itself."""
+    try:
+        yield
+    except RequestError as error:
+        if not error.param and "logit_bias" in str(error):
+            if asked.labels:
+                error.param = "score_labels"
+            elif asked.max_tokens:
+                error.param = "logit_bias" if asked.logit_bias else "min_p"
+        error.param = error.param or "prompt"
+        raise
 
 
 def _one_token(like: Sampling, **settings: Any) -> Sampling:
