@@ -84,7 +84,7 @@ def main(commit):
         (folder / f"{part}.yaml").write_text(header + text)
 
     scores = {}
-    for quantization in ("int8", "nf4"):
+    for quantization in ("int8", "fp8", "nf4"):
         with tempfile.TemporaryDirectory() as original:
             make_checkpoint(original, dtype=torch.float16, **SHAPES)
             flags = ["--quantization", quantization, "--output_dir", str(folder / quantization)]

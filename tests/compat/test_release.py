@@ -130,9 +130,9 @@ def test_a_values_file_gives_the_server_the_same_settings(release):
     assert (settings.max_model_len, settings.max_num_seqs) == (4096, 64)
 
 
-@pytest.mark.parametrize("quantization", ["int8", "nf4"])
-def test_its_checkpoints_give_the_same_log_probabilities(release, quantization):
-    engine = make_engine(release / quantization, device_map=str(release / "device-map.yaml"))
-    [result] = generate(engine, (PROMPT, Sampling(max_tokens=1, prompt_logprobs=0)))
-    expected = frozen(release, "logprobs")[quantization]
-    assert [entry.chosen for entry in result.prompt_logprobs] == pytest.approx(expected, abs=1e-4)
+def test_its_checkpoints_give_the_same_log_probabilities(release):
+    for quantization, expected in frozen(release, "logprobs").items():
+        engine = make_engine(release / quantization, device_map=str(release / "device-map.yaml"))
+        [result] = generate(engine, (PROMPT, Sampling(max_tokens=1, prompt_logprobs=0)))
+        scores = [entry.chosen for entry in result.prompt_logprobs]
+        assert scores == pytest.approx(expected, abs=1e-4), quantization
