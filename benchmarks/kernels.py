@@ -11,7 +11,7 @@ from ayaserver.kernels.checking.cases import Cases
 from ayaserver.kernels.reference import Draw
 from ayaserver.kernels.suite import Kernels
 from ayaserver.kernels.tuning import Tuner, microseconds, tilings
-from ayaserver.planning.memory import KV_BLOCK_TOKENS as PAGE
+from ayaserver.sizes import KV_BLOCK_TOKENS as PAGE
 
 DEVICE, DTYPE = torch.device("cuda:0"), torch.bfloat16
 AYA = Cases(device=DEVICE, dtype=DTYPE)

@@ -31,7 +31,7 @@ class Contender(Protocol):
 C = TypeVar("C", bound=Contender)
 
 
-def cpu_ration(vocab_size: int) -> int:
+def cpu_logits_budget(vocab_size: int) -> int:
     """The rows of logits that one request may have in a CPU's step."""
     return max(CPU_LOGITS_A_STEP // vocab_size, 1)
 
@@ -63,7 +63,7 @@ class Policy(Generic[C]):
         """The sequence that gives way when the cache is full."""
         return max(running, key=self._ranking(running))
 
-    def displaced_by(
+    def preempted_by(
         self, newcomer: C, running: Collection[C], spared: Collection[C] = ()
     ) -> C | None:
         """The sequence that must give way to `newcomer`, if there is one."""

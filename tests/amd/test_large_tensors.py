@@ -9,7 +9,7 @@ import torch
 from ayaserver.kernels.checking import tree_cases
 from ayaserver.kernels.checking.compare import check_kernel, require_close
 from ayaserver.kernels.suite import Kernels
-from ayaserver.planning.memory import KV_BLOCK_TOKENS as PAGE
+from ayaserver.sizes import KV_BLOCK_TOKENS as PAGE
 from tests.amd.builds import in_turns
 from tests.amd.executing import executing_for
 from tests.amd.test_kernels import AYA

@@ -11,7 +11,7 @@ from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.checking.compare import require_close
 from ayaserver.kernels.checking.survey import PACKINGS
 from ayaserver.kernels.suite import Kernels
-from ayaserver.planning.memory import KV_BLOCK_TOKENS as PAGE
+from ayaserver.sizes import KV_BLOCK_TOKENS as PAGE
 from tests.amd.builds import BUILDS
 from tests.amd.executing import executing_for
 from tests.amd.test_products import cases_for, first_tiling

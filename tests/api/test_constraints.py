@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ayaserver.api.body import parse_body
 from ayaserver.api.fields import read_request
+from ayaserver.api.http.body import parse_body
 from ayaserver.api.jobs import make_job
 from ayaserver.api.requests import CompletionRequest, JsonSchema, ResponseFormat
 from ayaserver.errors import RequestError

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ayaserver.api.body import parse_body
 from ayaserver.api.fields import KNOWN, read_request
+from ayaserver.api.http.body import parse_body
 from ayaserver.api.jobs import make_job
 from ayaserver.api.requests import ChatRequest, CompletionRequest, PredictRequest
 from ayaserver.contract import Sampling

@@ -115,7 +115,7 @@ def test_over_quantized_weights_and_counted_by_the_plan(cohere):
     rooms = [room for layer in decoder.layers for room in layer.updates.values()]
     held = sum(room.shrinks.nbytes + room.expands.nbytes for room in rooms)
     sizes = Footprint(decoder.model, 4, "int8", 4)
-    assert replace(sizes, bank=decoder.bank).weights - sizes.weights == held
+    assert replace(sizes, lora_pool=decoder.lora_pool).weights - sizes.weights == held
 
 
 def test_one_beside_the_weights_is_the_model_also_after_quantize(cohere, tmp_path):

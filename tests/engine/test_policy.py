@@ -7,7 +7,7 @@ import pytest
 from ayaserver.contract import Sampling
 from ayaserver.engine.scheduling.request import Request
 from ayaserver.engine.scheduling.scheduler import Scheduler
-from ayaserver.policy import PATIENCE_SECONDS, TURN_TOKENS, Policy, cpu_ration
+from ayaserver.policy import PATIENCE_SECONDS, TURN_TOKENS, Policy, cpu_logits_budget
 from tests.support.engine import make_engine, random_prompt
 
 BLOCK, STEP_SECONDS = 4, 0.01
@@ -158,7 +158,7 @@ def test_the_engine_gives_an_urgent_request_its_first_token_within_three_steps(t
 
 def test_a_capped_request_leaves_its_other_slots_to_later_ones():
     bench = Bench(slots=16)
-    bench.scheduler.policy = Policy(most_slots=cpu_ration(256_000))
+    bench.scheduler.policy = Policy(most_slots=cpu_logits_budget(256_000))
     last = bench.add(20, group="many", max_tokens=3)
     bench.add(group="later", priority=1)
     bench.step()

@@ -4,9 +4,9 @@ import json
 import numpy as np
 import pytest
 import torch
+from ayaserver.compat.grammar import GrammarCompiler
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ayaserver.compat.grammar import GrammarCompiler
 from ayaserver.contract import Sampling
 from ayaserver.engine.scheduling.request import Request
 from tests.support.checkpoints import reference_logprobs

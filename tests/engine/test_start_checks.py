@@ -97,8 +97,8 @@ def test_sound_graphs_are_kept_and_their_check_leaves_no_trace(small, options):
 
 @pytest.mark.parametrize(("length", "cache"), [(2, 64), (61, 64), (65, 128), (8192, 16384)])
 def test_the_checks_rows_keep_to_the_limits_and_out_of_each_others_slots(length, cache):
-    model, bank = SimpleNamespace(vocab_size=300), SimpleNamespace(names=())
-    runner = SimpleNamespace(decoder=SimpleNamespace(model=model, bank=bank))
+    model, lora_pool = SimpleNamespace(vocab_size=300), SimpleNamespace(names=())
+    runner = SimpleNamespace(decoder=SimpleNamespace(model=model, lora_pool=lora_pool))
     plan = SimpleNamespace(max_model_len=length, kv_cache_tokens=cache)
     step, writers = selfcheck._step(runner, plan, 512), {}
     assert step[0].end == min(length, selfcheck.CHECKED_TOKENS)

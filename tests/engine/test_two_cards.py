@@ -28,7 +28,7 @@ from ayaserver.kernels.suite import NAMES, Kernels
 from ayaserver.layers import decoder as decoder_module
 from ayaserver.layers.decoder import Decoder
 from ayaserver.loading import load, reader
-from ayaserver.models.adapters import NO_ADAPTERS, Bank
+from ayaserver.models.adapters import NO_ADAPTERS, LoraPool
 from ayaserver.settings import Settings
 from tests.support.planning import plan_for
 
@@ -106,7 +106,7 @@ def run(monkeypatch):
         monkeypatch.setattr(module, "on", cards.device)
     monkeypatch.setattr(load, "ThreadPoolExecutor", InThisThread)
 
-    def run(folder, device_map, bank=NO_ADAPTERS, **flags):
+    def run(folder, device_map, lora_pool=NO_ADAPTERS, **flags):
         checkpoint = open_checkpoint(Settings(model_dir=str(folder)))
         plan = plan_for(folder, "2xmi210", device_map=json.dumps(device_map), **flags)
         places = {name: card.replace("cuda", "meta") for name, card in plan.device_map.items()}
@@ -125,7 +125,7 @@ def run(monkeypatch):
         monkeypatch.setattr(reader, "safe_open", lambda *_: file)
         with FakeTensorMode(allow_non_fake_inputs=True), WithoutValues():
             kernels = {card: cards.kernels(card) for card in CARDS}
-            decoder = Decoder(checkpoint.architecture, plan, kernels, checkpoint.formats, bank)
+            decoder = Decoder(checkpoint.architecture, plan, kernels, checkpoint.formats, lora_pool)
             load.load_weights(decoder, checkpoint)
             decoder.allocate_cache(3)
             runner = Runner(decoder, plan)
@@ -154,8 +154,10 @@ def test_every_tensor_is_on_its_card(run, tiny, family, quantization, device_map
 
 
 def test_adapters_and_their_rows_are_on_each_layers_card(run, tiny):
-    bank = Bank(("a",), 16, frozenset((f"model.layers.{index}", "qkv") for index in (0, 1)))
-    layers = run(tiny(), SECOND_HALF, bank).layers
+    lora_pool = LoraPool(
+        ("a",), 16, frozenset((f"model.layers.{index}", "qkv") for index in (0, 1))
+    )
+    layers = run(tiny(), SECOND_HALF, lora_pool).layers
     assert [str(layer.updates["qkv"].expands.device) for layer in layers] == list(CARDS)
 
 

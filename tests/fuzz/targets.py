@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from ayaserver.api.body import parse_body
 from ayaserver.api.fields import KNOWN, read_request
+from ayaserver.api.http.body import parse_body
 from ayaserver.api.jobs import make_job
 from ayaserver.api.replies import encode
 from ayaserver.api.requests import ChatRequest, CompletionRequest, PredictRequest

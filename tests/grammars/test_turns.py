@@ -8,7 +8,7 @@ import pytest
 from ayaserver.contract import Sampling
 from ayaserver.engine.loop import Loop
 from ayaserver.grammars import wire
-from ayaserver.grammars.remote import Cursor, Worker
+from ayaserver.grammars.remote import GrammarState, Worker
 from ayaserver.grammars.turns import Turns
 from ayaserver.grammars.wire import Owner, Source
 from ayaserver.protocol.messages import Submit
@@ -20,7 +20,7 @@ BATCH, URGENT, OTHER = Owner("a", 10), Owner("a", 0), Owner("b", 10)
 def worker(*owners):
     made = Worker(Source("", False), 1)
     for owner in owners:
-        Cursor(made, (2,), owner)
+        GrammarState(made, (2,), owner)
     return made
 
 

@@ -10,9 +10,9 @@ from ayaserver.errors import StartupError
 from ayaserver.formats import FORMATS
 from ayaserver.hardware.cards import Gpu, named
 from ayaserver.hardware.host import Host
-from ayaserver.planning.memory import KV_BLOCK_TOKENS
 from ayaserver.planning.report import log_plan, require_fit
 from ayaserver.settings import parse
+from ayaserver.sizes import KV_BLOCK_TOKENS
 from ayaserver.units import GIB, MIB
 from tests.support.planning import AYA_8B, AYA_32B, AYA_35B, HOST, plan_for, write_config
 

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ayaserver.api import limits
-from ayaserver.api.body import parse_body
 from ayaserver.api.fields import unsupported
+from ayaserver.api.http.body import parse_body
 from ayaserver.api.requests import GenerationRequest, StructuredOutputs
 from ayaserver.api.schemas import ANY_OBJECT, invalid_schema, schema_of, schema_text
 from ayaserver.contract import Sampling

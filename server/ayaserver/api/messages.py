@@ -3,8 +3,8 @@
 from typing import Any
 
 from ayaserver.api import limits
-from ayaserver.api.body import parse_body
 from ayaserver.api.fields import unsupported
+from ayaserver.api.http.body import parse_body
 from ayaserver.api.requests import ChatRequest, Message, ToolCall
 from ayaserver.errors import RequestError
 from ayaserver.text.conversation import Turn

@@ -15,9 +15,9 @@ import msgspec
 from ayaserver import logs
 from ayaserver.api import lanes
 from ayaserver.api.admission import Admission
-from ayaserver.api.body import parse_body
 from ayaserver.api.choices import Choice, Delta, interleave
 from ayaserver.api.fields import read_request
+from ayaserver.api.http.body import parse_body
 from ayaserver.api.jobs import Job, make_job
 from ayaserver.api.record import Record
 from ayaserver.api.replies import Reply, encode

@@ -8,8 +8,8 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from ayaserver.api import labels, lanes, limits
-from ayaserver.api.body import parse_body
 from ayaserver.api.fields import convert, ignored_header, read_request
+from ayaserver.api.http.body import parse_body
 from ayaserver.api.jobs import without_effect
 from ayaserver.api.lengths import truncate
 from ayaserver.api.prompts import chat_prompt, completion_prompts, unread_variables

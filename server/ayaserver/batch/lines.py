@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from ayaserver.api import limits
-from ayaserver.api.body import parse_body
+from ayaserver.api.http.body import parse_body
 from ayaserver.errors import RequestError, StartupError
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"

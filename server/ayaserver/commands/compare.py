@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from ayaserver.checkpoint.checkpoint import USE_VLLM, Checkpoint, open_checkpoint
-from ayaserver.commands.progress import progress
 from ayaserver.engine import comparing
 from ayaserver.engine.comparing import Difference, Passages
 from ayaserver.errors import StartupError
@@ -19,6 +18,7 @@ from ayaserver.hardware.detect import detect
 from ayaserver.logs import stage
 from ayaserver.planning.remedies import plan_with_remedies
 from ayaserver.planning.report import explain_misfit
+from ayaserver.progress import progress
 from ayaserver.settings import Settings
 from ayaserver.settings.fields import FLAGS, flags_of
 from ayaserver.text.tokenizer import load_tokenizer

@@ -15,12 +15,12 @@ import torch
 from safetensors import SafetensorError
 
 from ayaserver.checkpoint.checkpoint import Checkpoint, open_checkpoint
-from ayaserver.commands.progress import progress
 from ayaserver.errors import StartupError
 from ayaserver.loading.save import save_quantized
 from ayaserver.logs import event, stage
 from ayaserver.models.weights import stored_weights
 from ayaserver.planning.memory import Footprint
+from ayaserver.progress import progress
 from ayaserver.settings import Settings
 from ayaserver.units import ITEMSIZE, readable
 

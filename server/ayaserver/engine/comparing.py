@@ -20,9 +20,9 @@ from ayaserver.engine.scheduling.blocks import SPARE_BLOCK
 from ayaserver.engine.scheduling.request import Request
 from ayaserver.engine.scheduling.scheduler import Chunk
 from ayaserver.engine.starting.start import start_engine
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, SCORING_ROWS
 from ayaserver.protocol.messages import Start
 from ayaserver.settings import Settings
+from ayaserver.sizes import KV_BLOCK_TOKENS, SCORING_TOKENS
 
 Passages = Sequence[list[int]]  # of one text; each token but a passage's first is scored
 Advance = Callable[[int], None]  # by a number of tokens
@@ -38,7 +38,7 @@ class Trace:
         return replace(self, head=self.head.to(device))
 
     def logprobs(self, text: int) -> Iterator[Tensor]:
-        for rows in self.hidden[text].split(SCORING_ROWS):
+        for rows in self.hidden[text].split(SCORING_TOKENS):
             logits = functional.linear(rows.to(self.head.device), self.head)
             yield logits.float().mul_(self.logit_scale).log_softmax(-1)
 
@@ -108,7 +108,7 @@ def difference(
 ) -> Difference:
     """Both heads must be on one device."""
     following = torch.tensor([token for passage in passages for token in passage[1:]])
-    pieces = following.to(first.head.device)[:, None].split(SCORING_ROWS)
+    pieces = following.to(first.head.device)[:, None].split(SCORING_TOKENS)
     totals = torch.zeros(4, dtype=torch.float64)
     for ids, p, q in zip(pieces, first.logprobs(text), compared.logprobs(text), strict=True):
         figures = p.gather(1, ids), q.gather(1, ids), p.exp() * (p - q), p.argmax(1) == q.argmax(1)

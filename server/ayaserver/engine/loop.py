@@ -13,7 +13,7 @@ from ayaserver.engine.core import Engine, Results
 from ayaserver.engine.scheduling.labels import make_request
 from ayaserver.engine.scheduling.request import Request
 from ayaserver.grammars.pool import Pool, refusal_of, source_of
-from ayaserver.grammars.remote import Cursor
+from ayaserver.grammars.remote import GrammarState
 from ayaserver.grammars.wire import Owner
 from ayaserver.protocol.messages import HEARTBEAT_SECONDS, Cancel, Failure, Message, Submit, Update
 
@@ -34,7 +34,7 @@ class Loop:
         self._requests: dict[str, Request] = {}
         self._grammars = grammars or Pool.for_checkpoint(checkpoint)
         self._eos = checkpoint.eos_token_ids
-        self._cursors: dict[Request, Cursor] = {}
+        self._cursors: dict[Request, GrammarState] = {}
         self._untried: dict[Request, None] = {}  # the scheduler gets each with its first mask
         self._gpu_memory: dict[str, int] = {}
         self._measured_at = 0.0

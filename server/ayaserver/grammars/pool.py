@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
 from ayaserver.grammars import wire
-from ayaserver.grammars.remote import Cursor, Worker, readable
+from ayaserver.grammars.remote import GrammarState, Worker, readable
 from ayaserver.grammars.turns import Turns
 from ayaserver.grammars.wire import Owner, Refusal, Source
 
@@ -55,7 +55,9 @@ class Pool:
     def for_checkpoint(cls, checkpoint: "Checkpoint") -> "Pool":
         return cls(checkpoint.tokenizer_folder, checkpoint.vocab_size, checkpoint.eos_token_ids)
 
-    def open(self, source: Source, ends: tuple[int, ...], owner: Owner = wire.NOBODY) -> Cursor:
+    def open(
+        self, source: Source, ends: tuple[int, ...], owner: Owner = wire.NOBODY
+    ) -> GrammarState:
         """It is `late` until its first mask has come, or for good if it has a `failure`."""
         worker = self._workers.get(source) if ends else None
         if worker is None or worker.refusal or _has_died(worker):
@@ -65,7 +67,7 @@ class Pool:
             worker.refusal = self._verdicts.get(_digest(source)) if ends else _NO_END
             if not worker.refusal:
                 self._workers[source] = worker
-        return Cursor(worker, ends, owner)
+        return GrammarState(worker, ends, owner)
 
     def poll(self, requests: int = 0, seconds: float = 0) -> None:
         """Keep the workers going, and wait at most `seconds` for news of one.

@@ -24,8 +24,8 @@ class Worker:
 
     def __init__(self, source: Source, words: int) -> None:
         self.source, self._words, self._stride = source, words, words + wire.SPARE_WORDS
-        self.cursors: set[Cursor] = set()
-        self.wanted: dict[Cursor, None] = {}  # in order of asking
+        self.cursors: set[GrammarState] = set()
+        self.wanted: dict[GrammarState, None] = {}  # in order of asking
         self.closed: list[int] = []
         self.connection: socket.socket | None = None
         self.refusal: Refusal | None = None
@@ -33,8 +33,10 @@ class Worker:
         self.alone = False  # no other request would be held up by waiting for it
         self.mask_seconds = 0.0
         self.started_at = self.used_at = 0.0
-        self._borrowers: list[Cursor] = []  # their masks are views of the shared memory
-        self._under_way: list[tuple[Cursor, int, tuple[int, ...]]] | None = []  # first, the trial
+        self._borrowers: list[GrammarState] = []  # their masks are views of the shared memory
+        self._under_way: (
+            list[tuple[GrammarState, int, tuple[int, ...]]] | None
+        ) = []  # first, the trial
 
     @property
     def busy(self) -> bool:
@@ -109,7 +111,7 @@ class Worker:
             row += 1 + len(draft)
 
 
-class Cursor:
+class GrammarState:
     """One sequence's place in its grammar: a `Constraint`. Once it has a problem, it stays late."""
 
     def __init__(self, worker: Worker, ends: tuple[int, ...], owner: Owner) -> None:

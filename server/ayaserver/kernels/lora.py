@@ -16,7 +16,7 @@ from ayaserver.kernels.lora_reference import GROUP_ROWS, GROUP_WORDS, Base, LowR
 from ayaserver.kernels.streams import URGENT, offshoot
 from ayaserver.kernels.target import cdiv, next_power_of_2, target
 from ayaserver.models.adapters import RANK_STEP
-from ayaserver.planning.memory import PRODUCT_ROWS
+from ayaserver.sizes import MATMUL_TOKENS
 
 ROWS, WORDS, STEP = tl.constexpr(GROUP_ROWS), tl.constexpr(GROUP_WORDS), tl.constexpr(RANK_STEP)
 SHORT_SPLITS, LONG_SPLITS = 8, 4  # at the least rank; a larger one brings programs of its own
@@ -123,7 +123,7 @@ def lora(
     """With `may_fork`, the shrinking runs beside the base product, on another stream."""
     (_, matrices, rank, width), heights = updates.shrinks.shape, updates.heights
     card, pieces = target(x.device), rank // RANK_STEP
-    most = min(SHORT_SPLITS if len(x) <= PRODUCT_ROWS else LONG_SPLITS, card.processors // 4)
+    most = min(SHORT_SPLITS if len(x) <= MATMUL_TOKENS else LONG_SPLITS, card.processors // 4)
     splits = next_power_of_2(max(most // pieces, 1))
     # An adapter's values are often so small that an MI200 would read them as zero in float16.
     wide = x.dtype == torch.float32 or (card.drops_denormals and x.dtype == torch.float16)

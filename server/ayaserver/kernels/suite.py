@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ayaserver.kernels import lora_reference, reference, tree_reference
 from ayaserver.kernels.packed import Matrix, PackedMatrix, is_float8
-from ayaserver.planning.memory import PRODUCT_ROWS
+from ayaserver.sizes import MATMUL_TOKENS
 
 # Each is a function in the module of the same name, and in a module of references.
 TREE_NAMES = ("tree_attention", "recycle", "accept", "move", "draft")
@@ -26,7 +26,7 @@ NAMES = (
 )
 
 # The product kernel is built for these row counts. Longer inputs go to torch's product.
-ROW_BUCKETS = (16, 32, 64, PRODUCT_ROWS)
+ROW_BUCKETS = (16, 32, 64, MATMUL_TOKENS)
 # Past this, unpacking FP8 takes longer than reading it, so a card that can multiplies in FP8.
 FLOAT8_ROWS = 32
 

@@ -16,7 +16,7 @@ from ayaserver.kernels.packed import Matrix
 from ayaserver.kernels.suite import Kernels, product_key
 from ayaserver.layers.layer import Hidden, Layer, normalize
 from ayaserver.layers.projection import Slot
-from ayaserver.models.adapters import NO_ADAPTERS, Bank
+from ayaserver.models.adapters import NO_ADAPTERS, LoraPool
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.weights import EMBEDDING, HEAD, NORM, layer_name, weights_by_module
 from ayaserver.planning.plan import Plan
@@ -36,10 +36,10 @@ class Decoder:
         plan: Plan,
         kernels: Mapping[str, Kernels],
         saved: Mapping[str, OwnFormat] | None = None,
-        bank: Bank = NO_ADAPTERS,
+        lora_pool: LoraPool = NO_ADAPTERS,
     ) -> None:
         """`saved` has each matrix's format in a quantized checkpoint."""
-        self.model, self.kernels, self.bank = model, kernels, bank
+        self.model, self.kernels, self.lora_pool = model, kernels, lora_pool
         self.dtype: torch.dtype = getattr(torch, plan.dtype)
         place = plan.device_map
         self._slots: list[Slot] = []
@@ -62,7 +62,14 @@ class Decoder:
             device = place[layer_name(index)]
             turns = rotations(device, rotates)
             layer = Layer(
-                model, index, plan.quantization, self.dtype, turns, kernels[device], saved, bank
+                model,
+                index,
+                plan.quantization,
+                self.dtype,
+                turns,
+                kernels[device],
+                saved,
+                lora_pool,
             )
             self.layers.append(layer)
             self._slots += layer.slots

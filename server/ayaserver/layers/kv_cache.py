@@ -6,7 +6,7 @@ from torch import Tensor
 from ayaserver.kernels.batch import Batch, HeadNorm
 from ayaserver.kernels.suite import Kernels
 from ayaserver.models.architecture import Architecture
-from ayaserver.planning.memory import KV_BLOCK_TOKENS
+from ayaserver.sizes import KV_BLOCK_TOKENS
 
 
 class KvCache:

@@ -13,10 +13,10 @@ from ayaserver.kernels.streams import ORDINARY, offshoot
 from ayaserver.kernels.suite import Kernels
 from ayaserver.layers.kv_cache import KvCache
 from ayaserver.layers.projection import Projection, Slot
-from ayaserver.models.adapters import NO_ADAPTERS, Bank
+from ayaserver.models.adapters import NO_ADAPTERS, LoraPool
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.weights import layer_name, weights_by_module
-from ayaserver.planning.memory import PRODUCT_ROWS
+from ayaserver.sizes import MATMUL_TOKENS
 
 # The residual stream, and the updates that the next norm has yet to add to it.
 Hidden = tuple[Tensor, tuple[Tensor, ...]]
@@ -42,7 +42,7 @@ class Layer:
         rotations: Tensor,
         kernels: Kernels,
         saved: Mapping[str, OwnFormat] | None = None,
-        bank: Bank = NO_ADAPTERS,
+        lora_pool: LoraPool = NO_ADAPTERS,
     ) -> None:
         """`saved` has each matrix's format in a quantized checkpoint."""
         self.model, self.kernels, self.device = model, kernels, rotations.device
@@ -63,11 +63,16 @@ class Layer:
 
         def low_rank(role: str) -> LowRank:
             heights, widths = zip(*(w.shape for w in weights if w.role == role), strict=True)
-            zeros, count = partial(torch.zeros, dtype=dtype, device=self.device), len(bank.names)
-            shrinks = zeros(count, len(heights), bank.rank, widths[0])
-            return LowRank(shrinks, zeros(count, bank.rank, sum(heights)), heights)
+            zeros, count = (
+                partial(torch.zeros, dtype=dtype, device=self.device),
+                len(lora_pool.names),
+            )
+            shrinks = zeros(count, len(heights), lora_pool.rank, widths[0])
+            return LowRank(shrinks, zeros(count, lora_pool.rank, sum(heights)), heights)
 
-        self.updates = {r: low_rank(r) for r in _ROLES if (layer_name(index), r) in bank.places}
+        self.updates = {
+            r: low_rank(r) for r in _ROLES if (layer_name(index), r) in lora_pool.places
+        }
         self._biases = {role: found[0] for role in _ROLES if (found := joined(f"{role}_bias"))}
         # SwiGLU is the product's last step, unless something must be added before it.
         self._gates_late = "gate_up" in self._biases or "gate_up" in self.updates
@@ -127,7 +132,7 @@ class Layer:
         # Without the side's priority, the last product fills the gap between the MLP's two.
         # Longer steps unpack their matrices, and each stream would keep its own room for that.
         last = side
-        if len(x) <= PRODUCT_ROWS:
+        if len(x) <= MATMUL_TOKENS:
             (last := offshoot(side, ORDINARY)).wait_stream(side)
         with torch.cuda.stream(last):
             attended = self._project("out", mixed, batch)

@@ -32,7 +32,7 @@ class Adapter:
 
 
 @dataclass(frozen=True)
-class Bank:
+class LoraPool:
     """All adapters side by side: each gets the largest rank, and room wherever any has updates."""
 
     names: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Bank:
     places: frozenset[tuple[str, str]] = frozenset()  # a layer's name, and a role in it
 
     @classmethod
-    def of(cls, adapters: Sequence[Adapter]) -> "Bank":
+    def of(cls, adapters: Sequence[Adapter]) -> "LoraPool":
         rank = max((adapter.rank for adapter in adapters), default=0)
         return cls(
             names=tuple(adapter.name for adapter in adapters),
@@ -54,4 +54,4 @@ class Bank:
         return len(self.names) * self.rank * sum(sum(weight.shape) for weight in adapted)
 
 
-NO_ADAPTERS = Bank()
+NO_ADAPTERS = LoraPool()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ayaserver.hardware.cards import Hardware
 from ayaserver.planning import memory
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
 from ayaserver.planning.plan import DeviceBudget
+from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
 
 
 def empty_devices(hardware: Hardware, utilization: float) -> dict[str, DeviceBudget]:

@@ -5,33 +5,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ayaserver.formats import DENSE, OwnFormat, format_of
-from ayaserver.models.adapters import NO_ADAPTERS, Bank
+from ayaserver.models.adapters import NO_ADAPTERS, LoraPool
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.weights import EMBEDDING, HEAD, NORM, layer_name, weights_by_module
+from ayaserver.sizes import MATMUL_TOKENS, SCORING_TOKENS, graph_sizes
 from ayaserver.units import GIB, MIB
-
-KV_BLOCK_TOKENS = 64
-SPARE_KV_BLOCKS = 1  # padding rows write there
 
 GPU_RUNTIME_BYTES = 768 * MIB  # the driver's context and the BLAS workspaces
 CPU_RUNTIME_BYTES = 256 * MIB
-GRAPH_BYTES = 256 * MIB  # for steps of up to PRODUCT_ROWS rows
+GRAPH_BYTES = 256 * MIB  # for steps of up to MATMUL_TOKENS rows
 LONG_GRAPH_BYTES = 13 * MIB  # the driver's share of each further graph
-PRODUCT_ROWS = 128  # the most for the product kernel; longer steps unpack a matrix for torch's
-SCORING_ROWS = 128  # prompts are scored this many rows at a time: one of Aya's takes 1 MB
 BYTES_PER_LOGIT = 12
 BYTES_PER_COUNT = 2
 CPU_KV_BYTES = 1 * GIB  # the default: unlike a card's memory, the host's is shared
-
-
-def whole_blocks(tokens: int) -> int:
-    """Round a number of tokens up to whole KV blocks."""
-    return -(-tokens // KV_BLOCK_TOKENS) * KV_BLOCK_TOKENS
-
-
-def graph_sizes(max_running: int) -> list[int]:
-    sizes = [1, 2, 4, 8, *range(16, max(max_running, 64) + 16, 16)]
-    return sizes[::-1]  # the largest first, so that the others reuse its memory
 
 
 @dataclass(frozen=True)
@@ -44,7 +30,7 @@ class Footprint:
     kv_itemsize: int
     saved: Mapping[str, OwnFormat] = field(default_factory=dict, hash=False)  # see `format_of`
     speculation_bytes: int = 0
-    bank: Bank = NO_ADAPTERS
+    lora_pool: LoraPool = NO_ADAPTERS
 
     @cached_property
     def modules(self) -> dict[str, int]:
@@ -56,7 +42,7 @@ class Footprint:
                 )
                 for weight in weights
             )
-            + self.bank.values(self.model, module) * self.itemsize
+            + self.lora_pool.values(self.model, module) * self.itemsize
             for module, weights in weights_by_module(self.model).items()
         }
 
@@ -81,7 +67,10 @@ class Footprint:
     @property
     def adapters(self) -> int:
         """Their share of `weights`."""
-        return sum(self.bank.values(self.model, module) for module in self.modules) * self.itemsize
+        return (
+            sum(self.lora_pool.values(self.model, module) for module in self.modules)
+            * self.itemsize
+        )
 
     @property
     def kv_per_token(self) -> int:
@@ -95,12 +84,12 @@ class Footprint:
         if self.quantization != DENSE.name:  # a long step unpacks the gate and up matrix
             values += 2 * model.intermediate_size * model.hidden_size
         # The float32 parts of Q's, K's and V's updates; a small rank has more of them.
-        shrunk = step_tokens * 3 * max(self.bank.rank, 64) * 4 if self.bank.names else 0
+        shrunk = step_tokens * 3 * max(self.lora_pool.rank, 64) * 4 if self.lora_pool.names else 0
         return values * self.itemsize + shrunk
 
     def graphs(self, max_num_seqs: int) -> int:
         """Graphs cannot share the memory of plain steps, so long ones need as much again."""
-        long_steps = [rows for rows in graph_sizes(max_num_seqs) if rows > PRODUCT_ROWS]
+        long_steps = [rows for rows in graph_sizes(max_num_seqs) if rows > MATMUL_TOKENS]
         is_packed = self.quantization != DENSE.name
         if not long_steps and not (is_packed and self.itemsize == 4):  # no product in float32
             return GRAPH_BYTES
@@ -117,6 +106,6 @@ class Footprint:
 
     def logits(self, max_num_seqs: int) -> int:
         """With each request's count of each token, for its penalties, and speculation's state."""
-        rows = max(max_num_seqs, SCORING_ROWS)
+        rows = max(max_num_seqs, SCORING_TOKENS)
         each_token = rows * BYTES_PER_LOGIT + max_num_seqs * BYTES_PER_COUNT
         return each_token * self.model.vocab_size + self.speculation_bytes

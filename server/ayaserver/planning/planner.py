@@ -9,16 +9,17 @@ from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.errors import StartupError
 from ayaserver.formats.saved import saved_method
 from ayaserver.hardware.cards import Hardware
-from ayaserver.models.adapters import Bank
+from ayaserver.models.adapters import LoraPool
 from ayaserver.planning import arrangements
 from ayaserver.planning.budget import add_kv_cache, empty_devices
 from ayaserver.planning.device_map import is_auto, read_device_map, resolve
-from ayaserver.planning.memory import Footprint, whole_blocks
+from ayaserver.planning.memory import Footprint
 from ayaserver.planning.plan import DeviceBudget, Plan
 from ayaserver.planning.precision import choose_dtype, choose_quantization
 from ayaserver.planning.rough import plan_roughly
 from ayaserver.planning.speculation import state_bytes
 from ayaserver.settings import Settings
+from ayaserver.sizes import whole_blocks
 from ayaserver.units import ITEMSIZE, readable
 
 AUTO_CONTEXTS = 8  # --device_map auto adds cards until this many full contexts fit
@@ -164,7 +165,7 @@ def _fill(
         plan.quantization,
         kv_itemsize,
         checkpoint.formats,
-        bank=Bank.of(checkpoint.adapters),
+        lora_pool=LoraPool.of(checkpoint.adapters),
     )
     if plan.backend == "torch" and settings.speculation != "off":
         sizes = replace(sizes, speculation_bytes=state_bytes(plan.max_num_seqs, plan.max_model_len))
@@ -188,7 +189,7 @@ def _fill(
     if sizes.adapters:
         notes += (
             f"The weights include {readable(sizes.adapters)} for LoRA adapters: "
-            f"{len(sizes.bank.names)}, each with room for rank {sizes.bank.rank}.",
+            f"{len(sizes.lora_pool.names)}, each with room for rank {sizes.lora_pool.rank}.",
         )
     if fits and step != steps[0]:
         notes += (f"Memory is tight, so a step takes {step} tokens instead of {steps[0]}.",)

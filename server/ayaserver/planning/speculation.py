@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 
 from ayaserver.formats import DENSE
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, PRODUCT_ROWS, SCORING_ROWS
 from ayaserver.planning.plan import Plan
+from ayaserver.sizes import (
+    KV_BLOCK_TOKENS,
+    MATMUL_TOKENS,
+    RECYCLED_CONTEXTS,
+    SCORING_TOKENS,
+    text_tokens,
+)
 
 AUTO_NODES = 16
 MOST_REQUESTS = 64  # a larger batch has no rows to spare
 CPU_AUTO_ROWS = 16
-RECYCLED_CONTEXTS = 2**18
 BYTES_PER_CONTEXT = 64
 
 
@@ -18,13 +23,13 @@ class Limits:
     nodes: int  # of one request's tree, with its root
     rows: int  # of a step
     requests: int
-    scored_rows: int = SCORING_ROWS  # of a step with log-probabilities, which take more memory
+    scored_rows: int = SCORING_TOKENS  # of a step with log-probabilities, which take more memory
 
 
 def limits_of(speculation: str, plan: Plan) -> Limits | None:
     """None if there is to be no speculation."""
     # Past the product kernel's rows, quantized weights would be unpacked at every step.
-    rows = PRODUCT_ROWS * (2 if plan.quantization == DENSE.name else 1)
+    rows = MATMUL_TOKENS * (2 if plan.quantization == DENSE.name else 1)
     if speculation == "auto" and "cpu" in plan.device_map.values():
         rows = CPU_AUTO_ROWS
     rows = min(rows, plan.max_num_batched_tokens)
@@ -32,11 +37,6 @@ def limits_of(speculation: str, plan: Plan) -> Limits | None:
         return None
     nodes = AUTO_NODES if speculation == "auto" else int(speculation)
     return Limits(min(nodes, rows), rows, min(MOST_REQUESTS, plan.max_num_seqs, rows // 2))
-
-
-def text_tokens(max_model_len: int) -> int:
-    """A request's text on the device: a prediction as long as the context, and the context."""
-    return 2 * max_model_len + 16
 
 
 def state_bytes(max_num_seqs: int, max_model_len: int) -> int:

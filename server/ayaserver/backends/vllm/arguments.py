@@ -11,9 +11,9 @@ from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.contract import MAX_LOGPROBS
 from ayaserver.errors import StartupError
 from ayaserver.logs import log
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, whole_blocks
 from ayaserver.planning.plan import Plan
 from ayaserver.settings import Settings
+from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, whole_blocks
 from ayaserver.units import GIB
 
 BYTES_PER_LOGIT = 10  # 16-bit logits, their float32 log-softmax, and one copy

@@ -19,7 +19,7 @@ from vllm.v1.request import RequestStatus
 from ayaserver.backends.vllm.usher import follow_policy
 from ayaserver.grammars.masks import WAIT_SECONDS, fill_masks
 from ayaserver.grammars.pool import Pool
-from ayaserver.grammars.remote import Cursor
+from ayaserver.grammars.remote import GrammarState
 from ayaserver.grammars.wire import Owner, Source
 
 # vLLM cannot take a request out of a step that has begun. So one whose masks may be slow joins a
@@ -48,7 +48,7 @@ def make_scheduler(**arguments: Any) -> Any:
 class _Grammar:
     """As much of vLLM's `StructuredOutputGrammar` as its scheduler calls."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: GrammarState) -> None:
         self._cursor = cursor
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
@@ -67,7 +67,7 @@ class _Constrained(Scheduler):
         eos = getattr(model.hf_text_config, "eos_token_id", None)
         eos = [eos] if isinstance(eos, int) else eos or []
         self._pool = Pool(Path(model.tokenizer), model.get_vocab_size(), eos)
-        self._cursors: dict[str, Cursor] = {}
+        self._cursors: dict[str, GrammarState] = {}
         self.structured_output_manager.grammar_init = lambda request: None
 
     def add_request(self, request: Any) -> None:
@@ -90,7 +90,7 @@ class _Constrained(Scheduler):
                 state.grammar = _Grammar(cursor)  # vLLM schedules nothing before this
         return super().schedule(*arguments, **named)
 
-    def _hold_back(self, running: list[tuple[Any, Cursor]]) -> None:
+    def _hold_back(self, running: list[tuple[Any, GrammarState]]) -> None:
         due = [cursor for request, cursor in running if not request.num_output_placeholders]
         if not all(cursor.ready or cursor.late for cursor in due):
             self._fill(due, [()] * len(due), WAIT_SECONDS)
@@ -116,7 +116,7 @@ class _Constrained(Scheduler):
                 cursor.problem = cursor.failure or _OVERDUE
         return GrammarOutput(ids, masks)
 
-    def _fill(self, cursors: list[Cursor], drafts: list[Any], seconds: float) -> np.ndarray:
+    def _fill(self, cursors: list[GrammarState], drafts: list[Any], seconds: float) -> np.ndarray:
         rows = len(cursors) + sum(map(len, drafts))
         masks = np.full((rows, self._pool.words), -1, np.int32)
         fill_masks(cursors, masks, drafts, seconds)

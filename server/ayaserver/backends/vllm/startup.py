@@ -20,13 +20,13 @@ from ayaserver.errors import StartupError
 from ayaserver.hardware.cards import Hardware
 from ayaserver.hardware.detect import detect_in_subprocess
 from ayaserver.logs import event, log, stage
-from ayaserver.planning.memory import SPARE_KV_BLOCKS
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.remedies import plan_with_remedies
 from ayaserver.planning.report import log_plan, require_fit
 from ayaserver.protocol.link import Link
 from ayaserver.protocol.messages import SELF_CHECK, Trying
 from ayaserver.settings import Settings
+from ayaserver.sizes import SPARE_KV_BLOCKS
 
 _ENVIRONMENT = {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ayaserver.contract import Sampling
-from ayaserver.policy import Policy, cpu_ration
+from ayaserver.policy import Policy, cpu_logits_budget
 
 _NEEDED = (
     "_preempt_request",
@@ -54,7 +54,7 @@ class _Usher:
         self._vllm, self._schedule = vllm, vllm.schedule
         config = vllm.vllm_config
         on_cpu = config.device_config.device_type == "cpu"
-        most = cpu_ration(config.model_config.get_vocab_size()) if on_cpu else math.inf
+        most = cpu_logits_budget(config.model_config.get_vocab_size()) if on_cpu else math.inf
         self._policy: Policy[_Ticket] = Policy(most_slots=most)
         self._tickets: dict[str, _Ticket] = {}
         self._displaced: set[str] = set()
@@ -104,7 +104,7 @@ class _Usher:
         while rows < vllm.max_num_scheduled_tokens:
             for ticket in policy.line(waiting, running):
                 while (needs := self._needs(ticket, len(running), promised)) is None:
-                    if not (other := policy.displaced_by(ticket, running, chosen)):
+                    if not (other := policy.preempted_by(ticket, running, chosen)):
                         break
                     self._displace(other, running)
                 if needs:

@@ -58,7 +58,7 @@ class Graphs:
         two_streams: bool,
     ) -> None:
         self._decoder, self._blocks, self._last_tokens = decoder, blocks, last_tokens
-        self._routing = Routing(decoder.bank.names)
+        self._routing = Routing(decoder.lora_pool.names)
         self._graphs: dict[int, tuple[StepShape, Tensor, Callable[[], Tensor]]] = {}
         self.recorder = Recorder(two_streams)
         for size in sizes:

@@ -11,7 +11,7 @@ from ayaserver.engine.scheduling.blocks import SPARE_BLOCK
 from ayaserver.engine.scheduling.request import Request
 from ayaserver.engine.scheduling.scheduler import Chunk
 from ayaserver.kernels.batch import Batch
-from ayaserver.planning.memory import KV_BLOCK_TOKENS
+from ayaserver.sizes import KV_BLOCK_TOKENS
 
 
 @dataclass(frozen=True)

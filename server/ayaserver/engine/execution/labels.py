@@ -11,7 +11,7 @@ from ayaserver.engine.scheduling.labels import Branch, LabelRequest, Wanted, wan
 from ayaserver.engine.scheduling.scheduler import Chunk
 from ayaserver.kernels.batch import upload
 from ayaserver.layers.decoder import Decoder
-from ayaserver.planning.memory import SCORING_ROWS
+from ayaserver.sizes import SCORING_TOKENS
 
 
 class LabelScores(NamedTuple):
@@ -49,8 +49,8 @@ def score_labels(
         first_row += chunk.rows
     for request, by_row in by_request.items():
         rows = list(by_row) if request.blocks else []  # else it has ended, or starts again
-        for start in range(0, len(rows), SCORING_ROWS):
-            slab = rows[start : start + SCORING_ROWS]
+        for start in range(0, len(rows), SCORING_TOKENS):
+            slab = rows[start : start + SCORING_TOKENS]
             pairs = [(place, wanted) for place, row in enumerate(slab) for wanted in by_row[row]]
             indices = torch.tensor([(place, wanted.token) for place, wanted in pairs])
             places, tokens = upload(indices, hidden.device).T

@@ -20,8 +20,8 @@ from ayaserver.engine.scheduling.request import Request
 from ayaserver.engine.scheduling.scheduler import Chunk
 from ayaserver.kernels.batch import upload
 from ayaserver.layers.decoder import Decoder, on
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, SCORING_ROWS
 from ayaserver.planning.plan import Plan
+from ayaserver.sizes import KV_BLOCK_TOKENS, SCORING_TOKENS
 
 
 class Sampled(NamedTuple):
@@ -78,7 +78,7 @@ class Runner:
         device = decoder.embeddings.device
         self.last_tokens = torch.zeros(plan.max_num_seqs, dtype=torch.int32, device=device)
         self._awaited: dict[Request, int] = {}
-        self._routing = Routing(decoder.bank.names)
+        self._routing = Routing(decoder.lora_pool.names)
 
     def forward(self, chunks: Sequence[Chunk]) -> Tensor:
         copy_tails(self.decoder, chunks)
@@ -127,8 +127,8 @@ class Runner:
         request = chunk.request
         alternatives = request.sampling.prompt_logprobs or 0
         last = min(chunk.end, request.prompt_length - 1)
-        for start in range(request.scored, last, SCORING_ROWS):
-            end = request.scored = min(start + SCORING_ROWS, last)
+        for start in range(request.scored, last, SCORING_TOKENS):
+            end = request.scored = min(start + SCORING_TOKENS, last)
             following = upload(torch.tensor(request.tokens[start + 1 : end + 1]), hidden.device)
             rows = hidden[start - chunk.start : end - chunk.start]
             yield (

@@ -128,7 +128,7 @@ class Scheduler:
             if request not in waited or self.policy.level(request) >= before:
                 break
             while not self._admit(request):
-                if not (other := self.policy.displaced_by(request, self.running, served)):
+                if not (other := self.policy.preempted_by(request, self.running, served)):
                     break
                 self._preempt(other)
             else:

@@ -17,7 +17,7 @@ from ayaserver.engine.speculation.budget import Path
 from ayaserver.kernels.batch import upload
 from ayaserver.kernels.trees import FIELDS, LONGEST_MATCH, NODES, SUCCESSORS, Guesses, peaks_of
 from ayaserver.layers.decoder import Decoder, on
-from ayaserver.planning.speculation import RECYCLED_CONTEXTS, text_tokens
+from ayaserver.sizes import RECYCLED_CONTEXTS, text_tokens
 
 
 class Checked(NamedTuple):

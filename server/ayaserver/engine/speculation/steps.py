@@ -18,7 +18,7 @@ from ayaserver.engine.execution.runner import Runner
 from ayaserver.engine.scheduling.blocks import SPARE_BLOCK
 from ayaserver.kernels.batch import Batch, upload
 from ayaserver.kernels.trees import NODES
-from ayaserver.planning.memory import KV_BLOCK_TOKENS
+from ayaserver.sizes import KV_BLOCK_TOKENS
 
 
 class Share(NamedTuple):
@@ -70,7 +70,7 @@ class TreeShape:
 class TreeSteps:
     def __init__(self, runner: Runner, trees: Tensor, widest: int) -> None:
         self._runner, self._trees, self._widest = runner, trees, widest
-        self._routing = Routing(runner.decoder.bank.names)
+        self._routing = Routing(runner.decoder.lora_pool.names)
         self._graphs: dict[TreeShape, tuple[Tensor, Callable[[], Tensor]]] = {}
         self._slots: dict[TreeShape, Tensor] = {}
 

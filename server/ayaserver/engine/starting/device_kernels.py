@@ -19,8 +19,8 @@ from ayaserver.layers.decoder import Decoder
 from ayaserver.logs import log
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.weights import stored_weights
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, PRODUCT_ROWS, SPARE_KV_BLOCKS
 from ayaserver.planning.plan import DeviceBudget, Plan
+from ayaserver.sizes import KV_BLOCK_TOKENS, MATMUL_TOKENS, SPARE_KV_BLOCKS
 from ayaserver.units import GIB
 
 if TYPE_CHECKING:  # these import Triton
@@ -107,7 +107,7 @@ class DeviceKernels:
 
     def _report_float8(self, groups: list[tuple[list[Matrix], bool]]) -> None:
         in_float8 = [
-            product_key(PRODUCT_ROWS + 1, matrices[0], gated) in self.kernels.products
+            product_key(MATMUL_TOKENS + 1, matrices[0], gated) in self.kernels.products
             for matrices, gated in groups
             if is_float8(matrices[0])
         ]

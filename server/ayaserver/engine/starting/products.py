@@ -15,7 +15,7 @@ from ayaserver.kernels.product import Tiling
 from ayaserver.kernels.suite import FLOAT8_ROWS, ROW_BUCKETS, Kernels, Product, product_key
 from ayaserver.kernels.target import target
 from ayaserver.logs import event, log
-from ayaserver.planning.memory import PRODUCT_ROWS
+from ayaserver.sizes import MATMUL_TOKENS
 
 Groups = Sequence[tuple[list[Matrix], bool]]  # matrices that are alike, and whether they are gated
 
@@ -104,7 +104,9 @@ class ProductChoice:
 
         def check(way: Product) -> Product:
             # Sums in FP8 keep fewer bits than float32 has, and about as many as bfloat16.
-            _check_product(way, exact, matrix, gated, 2 * PRODUCT_ROWS, self._dtype, torch.bfloat16)
+            _check_product(
+                way, exact, matrix, gated, 2 * MATMUL_TOKENS, self._dtype, torch.bfloat16
+            )
             return way
 
         tried = (

@@ -17,9 +17,9 @@ from ayaserver.engine.starting.trials import Trials
 from ayaserver.errors import StartupError
 from ayaserver.kernels.checking.compare import require_close
 from ayaserver.kernels.suite import ROW_BUCKETS
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes
 from ayaserver.planning.plan import Plan
 from ayaserver.protocol.messages import Failure
+from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes
 
 # The graphs' check has contexts of up to this many tokens, in this many of the cache's blocks.
 CHECKED_TOKENS, CHECKED_BLOCKS = 200, 5
@@ -119,7 +119,7 @@ def _step(runner: Runner, plan: Plan, rows: int) -> list[Chunk]:
     """
     longest, blocks = min(CHECKED_TOKENS, plan.max_model_len), _blocks(plan)
     by_slot: dict[tuple[int, int], Chunk] = {}
-    chunks, adapters = [], (*runner.decoder.bank.names, "")
+    chunks, adapters = [], (*runner.decoder.lora_pool.names, "")
     for row, token in enumerate(_tokens(runner, rows)):
         position = (-1 - 61 * row) % longest
         earlier, offset = divmod(position, KV_BLOCK_TOKENS)

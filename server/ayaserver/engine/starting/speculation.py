@@ -21,9 +21,9 @@ from ayaserver.kernels.checking.compare import MismatchError
 from ayaserver.kernels.suite import TREE_NAMES, Kernels
 from ayaserver.layers.decoder import on
 from ayaserver.logs import event, log
-from ayaserver.planning.memory import KV_BLOCK_TOKENS
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.speculation import Limits, limits_of
+from ayaserver.sizes import KV_BLOCK_TOKENS
 
 NAME = "speculation"
 SEQUENCES, GPU_ROWS, CPU_ROWS = (1, 4, 16, 64), (16, 32, 64, 128, 256), (2, 4, 8, 16)

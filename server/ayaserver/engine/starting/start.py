@@ -20,14 +20,14 @@ from ayaserver.layers.decoder import Decoder, on
 from ayaserver.loading.adapters import load_adapters
 from ayaserver.loading.load import fill_with_noise, load_weights
 from ayaserver.logs import stage
-from ayaserver.models.adapters import Bank
+from ayaserver.models.adapters import LoraPool
 from ayaserver.planning.device_map import is_auto
-from ayaserver.planning.memory import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.remedies import plan_with_remedies
 from ayaserver.planning.report import log_plan, require_fit
-from ayaserver.policy import cpu_ration
+from ayaserver.policy import cpu_logits_budget
 from ayaserver.protocol.messages import SELF_CHECK, Start
+from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
 
 
 def start_engine(start: Start, announce: Callable[[str | None], None]) -> tuple[Engine, Capacity]:
@@ -71,9 +71,9 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
     settings, model = start.settings, start.checkpoint.architecture
     assert model, "the backend refuses a checkpoint without one"
     devices = {name: torch.device(name) for name in plan.device_map.values()}
-    saved, bank = start.checkpoint.formats, Bank.of(start.checkpoint.adapters)
+    saved, lora_pool = start.checkpoint.formats, LoraPool.of(start.checkpoint.adapters)
     by_device = {
-        name: DeviceKernels(name, model, plan, trials, saved, bank.rank) for name in devices
+        name: DeviceKernels(name, model, plan, trials, saved, lora_pool.rank) for name in devices
     }
 
     def each_device(work: Callable[[DeviceKernels], None]) -> None:
@@ -86,7 +86,7 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
         each_device(DeviceKernels.check_kernels)
     with stage("weights"):
         kernels = {name: device.kernels for name, device in by_device.items()}
-        decoder = Decoder(model, plan, kernels, saved, bank)
+        decoder = Decoder(model, plan, kernels, saved, lora_pool)
         if settings.load_format == "dummy":
             fill_with_noise(decoder)
         else:
@@ -108,7 +108,7 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
         limits = plan.max_num_seqs, plan.max_num_batched_tokens
         scheduler = Scheduler(blocks, KV_BLOCK_TOKENS, *limits, reuse_prefixes)
         if decoder.head.device.type == "cpu":
-            scheduler.ration = cpu_ration(model.vocab_size)
+            scheduler.ration = cpu_logits_budget(model.vocab_size)
         return Engine(runner, scheduler, all(map(is_gpu, devices.values())), speculator)
 
     with stage("self-check"), trials.timed(SELF_CHECK):

@@ -16,7 +16,7 @@ from ayaserver.kernels.checking import lora_cases, tree_cases
 from ayaserver.kernels.checking.draws import verdicts
 from ayaserver.kernels.packed import Matrix, PackedMatrix
 from ayaserver.kernels.suite import Kernels
-from ayaserver.planning.memory import KV_BLOCK_TOKENS as PAGE
+from ayaserver.sizes import KV_BLOCK_TOKENS as PAGE
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from ayaserver.kernels.lora_reference import LowRank, group_rows
 from ayaserver.kernels.suite import Kernels
-from ayaserver.planning.memory import PRODUCT_ROWS
+from ayaserver.sizes import MATMUL_TOKENS
 
 WIDTH = 272  # no width is compiled in, so these need not be a model's
-SHORT, LONG = [1, -1, 0, 1, 1], [1, 0, *[-1] * (PRODUCT_ROWS - 18), *[0] * 17]
+SHORT, LONG = [1, -1, 0, 1, 1], [1, 0, *[-1] * (MATMUL_TOKENS - 18), *[0] * 17]
 
 
 def lora(kernels: Kernels, random: Callable[..., Tensor], rank: int) -> list[Tensor]:

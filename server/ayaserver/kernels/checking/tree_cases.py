@@ -7,7 +7,7 @@ from ayaserver.kernels import tree_reference, trees
 from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.suite import Kernels
 from ayaserver.kernels.trees import NODES, SUCCESSORS, Guesses, peaks_of
-from ayaserver.planning.memory import KV_BLOCK_TOKENS as PAGE
+from ayaserver.sizes import KV_BLOCK_TOKENS as PAGE
 
 PARENTS = [0, 0, 0, 1, 2, 4, 1, 5, *range(7, NODES - 1)]
 LINE = [0, 2, 4, 5, *range(7, NODES)]  # its longest

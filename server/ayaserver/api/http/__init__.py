@@ -1,0 +1,1 @@
+"""Bytes and sockets: connections, keys, uploads, routes and the send buffer."""

@@ -1,0 +1,26 @@
+"""The engine's fixed sizes. The kernels are built on them, and the plan counts their memory."""
+
+KV_BLOCK_TOKENS = 64
+SPARE_KV_BLOCKS = 1  # padding tokens write there
+MATMUL_TOKENS = 128  # the most for the matmul kernel; longer steps unpack a matrix for torch's
+SCORING_TOKENS = 128  # prompts are scored this many tokens at a time: Aya's logits take 1 MB each
+RECYCLED_CONTEXTS = 2**18  # entries in speculation's table of earlier predictions
+
+
+def blocks_for(tokens: int) -> int:
+    return -(-tokens // KV_BLOCK_TOKENS)
+
+
+def whole_blocks(tokens: int) -> int:
+    """Round a number of tokens up to whole KV blocks."""
+    return blocks_for(tokens) * KV_BLOCK_TOKENS
+
+
+def graph_sizes(max_running: int) -> list[int]:
+    sizes = [1, 2, 4, 8, *range(16, max(max_running, 64) + 16, 16)]
+    return sizes[::-1]  # the largest first, so that the others reuse its memory
+
+
+def text_tokens(max_model_len: int) -> int:
+    """A sequence's text on the device: a prediction as long as the context, and the context."""
+    return 2 * max_model_len + 16
