@@ -2,11 +2,12 @@
 
 import json
 import logging
-import resource
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import psutil
 
 log = logging.getLogger("ayaserver")
 
@@ -14,13 +15,13 @@ log = logging.getLogger("ayaserver")
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__(datefmt="%Y-%m-%dT%H:%M:%S%z")
-        self._as_json = as_json
+        self.as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
         when, message = self.formatTime(record, self.datefmt), record.getMessage()
         fields = getattr(record, "fields", {})
         trace = self.formatException(record.exc_info) if record.exc_info else ""
-        if self._as_json:
+        if self.as_json:
             line = {"time": when, "level": record.levelname, "message": message, **fields}
             return json.dumps(line | ({"traceback": trace} if trace else {}))
         pairs = "".join(f" {name}={json.dumps(value)}" for name, value in fields.items())
@@ -35,6 +36,11 @@ def configure(log_format: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
+
+
+def is_json() -> bool:
+    formatters = (handler.formatter for handler in logging.root.handlers)
+    return any(isinstance(each, _Formatter) and each.as_json for each in formatters)
 
 
 def event(message: str, **fields: object) -> None:
@@ -60,12 +66,8 @@ def stage(name: str) -> Iterator[dict[str, object]]:
 
 def _host_bytes() -> int:
     """Anonymous memory, which counts against a pod's limit while mapped files can be dropped."""
-    try:
-        with open("/proc/self/statm") as file:
-            _, resident, shared, *_ = map(int, file.read().split())
-    except OSError:
-        return 0
-    return (resident - shared) * resource.getpagesize()
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared
 
 
 def _gpu_bytes() -> int:

@@ -146,14 +146,14 @@ def _require_room(models: list[Model], tokens: int) -> None:
 def _compare(models: list[Model], passages: list[Passages], tokens: int) -> list[Difference]:
     def traced(model: Model, title: str) -> comparing.Trace:
         runner = comparing.start_scorer(*model)
-        with progress(title, tokens, "tokens", model[0]) as advance:
+        with progress(title, tokens, "tokens") as advance:
             return comparing.trace(runner, passages, advance)
 
     first = traced(models[0], "Scoring with the first model").to(torch.device("cpu"))
     second = traced(models[1], "Scoring with the second model")
     comparing.free_memory()
     first = first.to(second.head.device)
-    with progress("Comparing", tokens, "tokens", models[0][0]) as advance:
+    with progress("Comparing", tokens, "tokens") as advance:
         return [
             comparing.difference(first, second, index, text, advance)
             for index, text in enumerate(passages)

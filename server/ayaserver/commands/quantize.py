@@ -37,7 +37,7 @@ def run(settings: Settings) -> int:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         assert checkpoint.architecture
         tensors = len(stored_weights(checkpoint.architecture))
-        with stage("quantize"), progress("Quantizing", tensors, "tensors", settings) as advance:
+        with stage("quantize"), progress("Quantizing", tensors, "tensors") as advance:
             save_quantized(
                 checkpoint, settings.quantization, dtype, device, folder, lambda *_: advance(1)
             )

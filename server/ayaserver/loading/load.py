@@ -1,6 +1,5 @@
 """Fills a decoder's preallocated weights: read, scan, cast or quantize, and write, slab by slab."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -16,10 +15,9 @@ from ayaserver.loading.scan import (
     require_no_other_biases,
     require_tied_head,
 )
-from ayaserver.logs import event
+from ayaserver.progress import progress
 
 THREADS = 8
-PROGRESS_SECONDS = 5
 
 
 def load_weights(decoder: Decoder, checkpoint: Checkpoint) -> None:
@@ -43,12 +41,10 @@ def load_weights(decoder: Decoder, checkpoint: Checkpoint) -> None:
     pool = ThreadPoolExecutor(THREADS if any(s.target.device.type == "cuda" for s in slots) else 1)
     try:
         work = [[pool.submit(load, slot, rows) for rows in slabs(slot.shape)] for slot in slots]
-        reported = time.monotonic()
-        for done, (slot, norms) in enumerate(zip(slots, work, strict=True), 1):
-            require_content(reader, slot.name, [norm.result() for norm in norms])
-            if time.monotonic() - reported > PROGRESS_SECONDS:
-                reported = time.monotonic()
-                event("loading weights", tensors_done=done, tensors=len(slots))
+        with progress("Loading weights", len(slots), "tensors") as advance:
+            for slot, norms in zip(slots, work, strict=True):
+                require_content(reader, slot.name, [norm.result() for norm in norms])
+                advance(1)
     finally:
         pool.shutdown(cancel_futures=True)
     require_tied_head(reader, checkpoint)
