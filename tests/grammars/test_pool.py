@@ -37,16 +37,16 @@ def until(pool, condition):
 
 def opened(pool, grammar, ends=(EOS,)):
     is_schema = isinstance(grammar, dict)
-    cursor = pool.open(Source(json.dumps(grammar) if is_schema else grammar, is_schema), ends)
-    until(pool, lambda: cursor.ready or cursor.failure)
-    return cursor
+    state = pool.open(Source(json.dumps(grammar) if is_schema else grammar, is_schema), ends)
+    until(pool, lambda: state.ready or state.failure)
+    return state
 
 
-def allowed(cursors, drafts=None, seconds=100):
-    """For each cursor, the tokens of each mask that it got."""
-    drafts = drafts or [()] * len(cursors)
+def allowed(states, drafts=None, seconds=100):
+    """For each state, the tokens of each mask that it got."""
+    drafts = drafts or [()] * len(states)
     out = np.zeros((sum(1 + len(draft) for draft in drafts), 10), np.int32)
-    counts = fill_masks(cursors, out, drafts, seconds)
+    counts = fill_masks(states, out, drafts, seconds)
     rows = [np.flatnonzero(np.unpackbits(row.view(np.uint8), bitorder="little")) for row in out]
     firsts = np.cumsum([0, *(1 + len(draft) for draft in drafts)])
     return [[set(row) for row in rows[a : a + n]] for a, n in zip(firsts, counts, strict=False)]
@@ -59,39 +59,39 @@ def workers(pool):
 def test_text_stays_text_beside_tokens_and_json(pool):
     text = '"\\ /\n\x7f%json<[1]>猫😀'
     value = lark.json_value({"const": {"a": [1, 2]}})
-    cursor = opened(pool, f"start: {lark.literal(text)} {lark.token(MARKER)} {value}")
+    state = opened(pool, f"start: {lark.literal(text)} {lark.token(MARKER)} {value}")
     for token in [*ids(text), MARKER, *ids('{"a": [1, 2]}'), EOS]:
-        assert allowed([cursor]) == [[{token}]]
-        assert cursor.advance(token) == (token == EOS)
+        assert allowed([state]) == [[{token}]]
+        assert state.advance(token) == (token == EOS)
 
 
 def test_sequences_of_one_grammar_keep_their_own_places(pool):
     letters = "abcdefghijklmnopqrstuvwxyz"
-    cursors = [opened(pool, f'start: "{letters}"') for _ in range(20)]
-    for place, cursor in enumerate(cursors):
+    states = [opened(pool, f'start: "{letters}"') for _ in range(20)]
+    for place, state in enumerate(states):
         for token in ids(letters[:place]):
-            cursor.advance(token)
-    assert allowed(cursors) == [[set(ids(letter))] for letter in letters[:20]]
-    cursors[5].advance(*ids("f"))  # its job takes the first row, which another's mask was in
-    assert allowed(cursors)[:6] == [[set(ids(letter))] for letter in "abcdeg"]
+            state.advance(token)
+    assert allowed(states) == [[set(ids(letter))] for letter in letters[:20]]
+    states[5].advance(*ids("f"))  # its job takes the first row, which another's mask was in
+    assert allowed(states)[:6] == [[set(ids(letter))] for letter in "abcdeg"]
     assert len(workers(pool)) == 1
 
 
 def test_masks_follow_a_draft_as_far_as_it_fits_and_leave_no_trace(pool):
-    cursors = [opened(pool, "start: /a[bc]d/") for _ in range(4)]
+    states = [opened(pool, "start: /a[bc]d/") for _ in range(4)]
     drafts = [ids("ab"), ids("axd"), [], [*ids("acd"), EOS, EOS]]
     a, bc, d = ({*ids(letters)} for letters in ("a", "bc", "d"))
-    assert allowed(cursors, drafts) == [[a, bc, d], [a, bc], [a], [a, bc, d, {EOS}]]
-    for cursor in cursors:
-        cursor.advance(*a)
-    assert allowed(cursors) == [[bc]] * 4
+    assert allowed(states, drafts) == [[a, bc, d], [a, bc], [a], [a, bc, d, {EOS}]]
+    for state in states:
+        state.advance(*a)
+    assert allowed(states) == [[bc]] * 4
 
 
 def test_an_answer_ends_by_its_own_special_stop_tokens(pool):
-    cursor = opened(pool, "start: /a+/", ends=(MARKER, *ids("z")))
-    assert allowed([cursor]) == [[{*ids("a")}]]
-    cursor.advance(*ids("a"))
-    assert allowed([cursor]) == [[{*ids("a"), MARKER}]]
+    state = opened(pool, "start: /a+/", ends=(MARKER, *ids("z")))
+    assert allowed([state]) == [[{*ids("a")}]]
+    state.advance(*ids("a"))
+    assert allowed([state]) == [[{*ids("a"), MARKER}]]
 
 
 @pytest.mark.parametrize(
@@ -117,19 +117,19 @@ def test_a_refusal_names_its_cause_and_is_kept(pool, grammar, cause):
 
 
 def test_the_stated_number_of_optional_properties_works(pool):
-    cursor = opened(pool, hostile.optional_properties(1024))
+    state = opened(pool, hostile.optional_properties(1024))
     for token in ids('{"p0": 1, "p1023": 2}'):
-        assert token in allowed([cursor])[0][0]
-        cursor.advance(token)
-    assert allowed([cursor]) == [[{EOS}]]
+        assert token in allowed([state])[0][0]
+        state.advance(token)
+    assert allowed([state]) == [[{EOS}]]
 
 
 def test_a_trial_ends_when_its_client_leaves(pool):
-    cursor = pool.open(Source(json.dumps(hostile.MANY_PATTERNS), True), (EOS,))
+    state = pool.open(Source(json.dumps(hostile.MANY_PATTERNS), True), (EOS,))
     until(pool, lambda: workers(pool))
-    cursor.close()
+    state.close()
     until(pool, lambda: not workers(pool))
-    assert not cursor.failure  # so no deadline ended it
+    assert not state.failure  # so no deadline ended it
 
 
 def test_the_largest_worker_goes_when_all_together_grow_too_much(monkeypatch):
@@ -209,19 +209,19 @@ def test_a_late_mask_delays_only_its_own_request(pool, tiny, overlap):
     ],
 )
 def test_a_grammar_that_spells_a_marker_is_written_as_text(pool, grammar):
-    cursor = opened(pool, grammar)
+    state = opened(pool, grammar)
     for token in [*(each for letter in QUOTED for each in ids(letter)), EOS]:
-        assert allowed([cursor]) == [[{token}]], cursor.failure
-        cursor.advance(token)
+        assert allowed([state]) == [[{token}]], state.failure
+        state.advance(token)
 
 
 @pytest.mark.parametrize("stop_tokens", [0, 128])
 def test_a_full_queue_of_one_grammar_fits_the_messages(pool, stop_tokens):
     source, first = Source("start: /a+/", False), 200_000
     ends = [(EOS, *range(first, first + stop_tokens)) for _ in range(1200)]
-    cursors = [pool.open(source, each) for each in ends]
-    until(pool, lambda: all(cursor.ready or cursor.failure for cursor in cursors))
-    assert allowed(cursors) == [[{*ids("a")}]] * len(cursors)
+    states = [pool.open(source, each) for each in ends]
+    until(pool, lambda: all(state.ready or state.failure for state in states))
+    assert allowed(states) == [[{*ids("a")}]] * len(states)
 
 
 def test_the_longest_problems_of_a_whole_job_fit_a_message():
@@ -234,18 +234,18 @@ def test_the_longest_problems_of_a_whole_job_fit_a_message():
 
 
 def test_a_worker_that_is_stopped_in_a_job_frees_its_memory_at_once(pool):
-    cursor = opened(pool, "start: /a+/")
-    cursor.advance(*ids("a"))
-    cursor.worker.send()
-    memory = weakref.ref(cursor.worker._shared)
-    cursor.worker.stop()
+    state = opened(pool, "start: /a+/")
+    state.advance(*ids("a"))
+    state.worker.send()
+    memory = weakref.ref(state.worker._shared)
+    state.worker.stop()
     assert memory() is None
 
 
 @pytest.mark.parametrize("owner", [Owner("other"), Owner(priority=-1), Owner(priority=1)])
 def test_a_flood_of_new_grammars_does_not_hold_up_anothers_trial(pool, owner):
     flood = [pool.open(Source(f'start: "{n}"', False), (EOS,)) for n in range(40)]
-    cursor = pool.open(Source('start: "a"', False), (EOS,), owner)
+    state = pool.open(Source('start: "a"', False), (EOS,), owner)
     pool.poll()
-    assert cursor.worker.connection
+    assert state.worker.connection
     assert sum(each.worker.connection is not None for each in flood) == 1

@@ -29,18 +29,18 @@ def pool(tmp_path_factory):
 
 def follow(pool, schema, sequences):
     """Take each sequence 16 tokens on, by its highest allowed ones. Return the failures."""
-    cursors = [pool.open(Source(json.dumps(schema), True), (EOS,)) for _ in range(sequences)]
+    states = [pool.open(Source(json.dumps(schema), True), (EOS,)) for _ in range(sequences)]
     masks, deadline = np.zeros((1, pool.words), np.int32), time.monotonic() + 200
-    for cursor in cursors:
-        while cursor.position < 16 and not cursor.failure:
+    for state in states:
+        while state.position < 16 and not state.failure:
             assert time.monotonic() < deadline
             pool.poll(seconds=0.01)
-            if fill_masks([cursor], masks) == [1]:
+            if fill_masks([state], masks) == [1]:
                 bits = np.unpackbits(masks[0].view(np.uint8), bitorder="little")
-                if cursor.advance(int(np.flatnonzero(bits)[-1])):
+                if state.advance(int(np.flatnonzero(bits)[-1])):
                     break
-        cursor.close()
-    return {cursor.failure for cursor in cursors}
+        state.close()
+    return {state.failure for state in states}
 
 
 @pytest.mark.parametrize(

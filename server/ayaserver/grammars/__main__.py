@@ -6,7 +6,6 @@ for each pair of descriptors that comes over the socket FD, and tells the engine
 
 import ctypes
 import gc
-import mmap
 import os
 import select
 import signal
@@ -15,12 +14,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from llguidance import LLTokenizer
 
+from ayaserver.errors import StartupError
 from ayaserver.grammars import wire
 from ayaserver.grammars.matching import make_tokenizer
 from ayaserver.grammars.wire import Refusal
 from ayaserver.grammars.worker import work
+from ayaserver.textfiles import read_text
 
 _WATCH_MILLISECONDS = 50
 _MEMORY = f"It needs more than {wire.WORKER_BYTES >> 20} MiB of memory. Simplify it"
@@ -120,14 +122,14 @@ def _refuse(connection: socket.socket, refusal: Refusal | None) -> None:
 
 
 def _private_bytes(pid: int) -> int:
-    _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
-    return (resident - shared) * mmap.PAGESIZE
+    memory = psutil.Process(pid).memory_info()
+    return memory.rss - memory.shared
 
 
 def _load(file: str, vocab_size: int, eos: int | None) -> LLTokenizer | str:
     try:
-        return make_tokenizer(Path(file).read_text(encoding="utf-8-sig"), vocab_size, eos)
-    except (OSError, ValueError) as error:
+        return make_tokenizer(read_text(Path(file)), vocab_size, eos)
+    except (OSError, ValueError, StartupError) as error:
         return f"llguidance cannot use this model's tokenizer.json: {str(error)[:200]}"
 
 

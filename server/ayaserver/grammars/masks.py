@@ -40,7 +40,7 @@ def fill_masks(
 ) -> list[int]:
     """Write packed masks to `out`, of int32 and [rows, `mask_words`]. Return each grammar's count.
 
-    Token t is allowed if bit t % 32 of word t // 32 is set. Each grammar has one row in turn, and
+    Token t is allowed if bit t % 32 of word t // 32 is set. Each grammar has one row, in order, and
     one more for each token of its draft. Rows past its count are left as they were: the draft
     leaves the grammar there, or time ran out. A count of 0 is a late mask. That sequence must not
     sample in this step, and its last row is to be computed again once it is no longer `late`.

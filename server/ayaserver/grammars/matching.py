@@ -141,7 +141,7 @@ class Matching:
         else:
             for matcher, row in rows:
                 matcher.unsafe_compute_mask_ptr(self._address + row * self._width, self._width)
-        # The clock also counts other processes' turns, and CPU time comes in coarse ticks.
+        # The clock also counts other processes' time, and CPU time comes in coarse ticks.
         seconds = min(time.monotonic() - began, time.process_time() - used)
         self.mask_seconds = max(self.mask_seconds, seconds / len(rows))
 

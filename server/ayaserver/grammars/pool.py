@@ -14,7 +14,7 @@ from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
 from ayaserver.grammars import wire
 from ayaserver.grammars.remote import GrammarState, Worker, readable
-from ayaserver.grammars.turns import Turns
+from ayaserver.grammars.round_robin import RoundRobin
 from ayaserver.grammars.wire import Owner, Refusal, Source
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Pool:
         self.words = wire.mask_words(vocab_size)
         self._workers: dict[Source, Worker] = {}
         self._verdicts: dict[bytes, Refusal] = {}
-        self._turns = Turns()
+        self._round_robin = RoundRobin()
         self._spawn()
 
     @classmethod
@@ -82,10 +82,10 @@ class Pool:
         now = time.monotonic()
         for worker in workers:
             worker.exchange()
-            worker.alone = len(worker.cursors) == requests
-            if worker.refusal or not (worker.cursors or worker.tried):  # nobody awaits that trial
+            worker.alone = len(worker.states) == requests
+            if worker.refusal or not (worker.states or worker.tried):  # nobody awaits that trial
                 self._forget(worker)
-        idle = [worker for worker in self._workers.values() if not worker.cursors]
+        idle = [worker for worker in self._workers.values() if not worker.states]
         for rank, worker in enumerate(sorted(idle, key=lambda each: -each.used_at)):
             if rank >= _IDLE_WORKERS or now - worker.used_at > _IDLE_SECONDS:
                 self._forget(worker)
@@ -104,7 +104,7 @@ class Pool:
         waiting = [worker for worker in self._workers.values() if not worker.connection]
         if room <= 0 or not waiting:
             return
-        for worker in itertools.islice(self._turns.take(waiting, started), room):
+        for worker in itertools.islice(self._round_robin.take(waiting, started), room):
             if self._supervisor.poll() is not None:
                 self._spawn()
             try:

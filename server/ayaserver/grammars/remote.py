@@ -24,7 +24,7 @@ class Worker:
 
     def __init__(self, source: Source, words: int) -> None:
         self.source, self._words, self._stride = source, words, words + wire.SPARE_WORDS
-        self.cursors: set[GrammarState] = set()
+        self.states: set[GrammarState] = set()
         self.wanted: dict[GrammarState, None] = {}  # in order of asking
         self.closed: list[int] = []
         self.connection: socket.socket | None = None
@@ -34,9 +34,8 @@ class Worker:
         self.mask_seconds = 0.0
         self.started_at = self.used_at = 0.0
         self._borrowers: list[GrammarState] = []  # their masks are views of the shared memory
-        self._under_way: (
-            list[tuple[GrammarState, int, tuple[int, ...]]] | None
-        ) = []  # first, the trial
+        # The job under way: each state, with its position and draft. The trial is an empty job.
+        self._under_way: list[tuple[GrammarState, int, tuple[int, ...]]] | None = []
 
     @property
     def busy(self) -> bool:
@@ -44,7 +43,7 @@ class Worker:
 
     @property
     def owners(self) -> set[Owner]:
-        return {cursor.owner for cursor in self.cursors}
+        return {state.owner for state in self.states}
 
     def start(self, supervisor: socket.socket) -> None:
         source, size = pickle.dumps(self.source), 4 * wire.ROWS * self._stride
@@ -80,16 +79,16 @@ class Worker:
         """Start a job for all that is wanted, unless one is under way."""
         if self.busy or not self.connection or not (self.wanted or self.closed):
             return
-        for cursor in self._borrowers:
-            if cursor.found:  # it has not used its masks yet, and the job will write over them
-                cursor.found = cursor.found[0], cursor.found[1].copy()
+        for state in self._borrowers:
+            if state.found:  # it has not used its masks yet, and the job will write over them
+                state.found = state.found[0], state.found[1].copy()
         self._under_way, self._borrowers, moves, rows, tokens = [], [], [], 0, 0
-        for cursor in list(self.wanted)[: wire.MOVES]:
-            if (rows := rows + 1 + len(cursor.draft)) > wire.ROWS or tokens > wire.TOKENS:
+        for state in list(self.wanted)[: wire.MOVES]:
+            if (rows := rows + 1 + len(state.draft)) > wire.ROWS or tokens > wire.TOKENS:
                 break
-            del self.wanted[cursor]
-            self._under_way.append((cursor, cursor.position, cursor.draft))
-            moves.append(move := cursor.next_move())
+            del self.wanted[state]
+            self._under_way.append((state, state.position, state.draft))
+            moves.append(move := state.next_move())
             tokens += len(move.tokens) + len(move.draft) + len(move.ends)
         closed, self.closed = self.closed[: wire.CLOSED], self.closed[wire.CLOSED :]
         try:
@@ -101,13 +100,13 @@ class Worker:
         under_way, self._under_way, self.tried = self._under_way or [], None, True
         rows = sum(1 + len(draft) for _, _, draft in under_way)
         masks = np.frombuffer(self._shared, np.int32, rows * self._stride)
-        self._borrowers = [cursor for cursor, _, _ in under_way]
+        self._borrowers = [state for state, _, _ in under_way]
         masks, row = masks.reshape(rows, self._stride)[:, : self._words], 0
-        for (cursor, position, draft), result in zip(under_way, results, strict=True):
+        for (state, position, draft), result in zip(under_way, results, strict=True):
             if isinstance(result, str):
-                cursor.problem = result
-            elif position == cursor.position:
-                cursor.found = draft, masks[row : row + result]
+                state.problem = result
+            elif position == state.position:
+                state.found = draft, masks[row : row + result]
             row += 1 + len(draft)
 
 
@@ -122,7 +121,7 @@ class GrammarState:
         self.problem: str | None = None
         self._unsent: list[int] = []
         self._missed = True
-        worker.cursors.add(self)
+        worker.states.add(self)
         worker.wanted[self] = None
 
     @property
@@ -181,7 +180,7 @@ class GrammarState:
 
     def close(self) -> None:
         self.found = None
-        self.worker.cursors.discard(self)
+        self.worker.states.discard(self)
         self.worker.wanted.pop(self, None)
         self.worker.closed.append(self._number)
         self.worker.used_at = time.monotonic()

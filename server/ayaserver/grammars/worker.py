@@ -8,15 +8,14 @@ import signal
 import socket
 import threading
 import time
-from pathlib import Path
 
+import psutil
 from llguidance import LLTokenizer
 
 from ayaserver.grammars import wire
 from ayaserver.grammars.matching import Matching, UnenforceableError
 
 _GREEDY_SECONDS = 0.5  # of CPU time for one trial or job, after which the engine goes first
-_DATA_PAGES = 5  # the column of /proc/PID/statm
 
 
 def work(connection: socket.socket, memory: int, tokenizer: LLTokenizer) -> None:
@@ -38,11 +37,11 @@ def work(connection: socket.socket, memory: int, tokenizer: LLTokenizer) -> None
         results = matching.do(job)
         wire.send(connection, wire.Done(results, matching.mask_seconds))
         if time.process_time() - began > _GREEDY_SECONDS:
-            _give_way()
+            _lower_priority()
 
 
 def _cap_memory() -> None:
-    inherited = int(Path("/proc/self/statm").read_text().split()[_DATA_PAGES]) * mmap.PAGESIZE
+    inherited = psutil.Process().memory_info().data
     cap, (_, hard) = inherited + wire.WORKER_BYTES, resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (cap if hard < 0 else min(cap, hard), hard))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -51,11 +50,11 @@ def _cap_memory() -> None:
 def _watch_trial(tried: threading.Event) -> None:
     while not tried.wait(0.1):
         if time.process_time() > _GREEDY_SECONDS:
-            _give_way()
+            _lower_priority()
             return
 
 
-def _give_way() -> None:
-    for thread in os.listdir("/proc/self/task"):  # on Linux, each has its own priority
-        if os.getpriority(os.PRIO_PROCESS, int(thread)) < 10:
-            os.setpriority(os.PRIO_PROCESS, int(thread), 10)
+def _lower_priority() -> None:
+    for thread in psutil.Process().threads():  # on Linux, each has its own priority
+        if os.getpriority(os.PRIO_PROCESS, thread.id) < 10:
+            os.setpriority(os.PRIO_PROCESS, thread.id, 10)

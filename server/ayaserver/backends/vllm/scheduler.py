@@ -48,12 +48,12 @@ def make_scheduler(**arguments: Any) -> Any:
 class _Grammar:
     """As much of vLLM's `StructuredOutputGrammar` as its scheduler calls."""
 
-    def __init__(self, cursor: GrammarState) -> None:
-        self._cursor = cursor
+    def __init__(self, state: GrammarState) -> None:
+        self._state = state
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         for token in tokens:
-            self._cursor.advance(token)
+            self._state.advance(token)
         return True
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
@@ -67,7 +67,7 @@ class _Constrained(Scheduler):
         eos = getattr(model.hf_text_config, "eos_token_id", None)
         eos = [eos] if isinstance(eos, int) else eos or []
         self._pool = Pool(Path(model.tokenizer), model.get_vocab_size(), eos)
-        self._cursors: dict[str, GrammarState] = {}
+        self._states: dict[str, GrammarState] = {}
         self.structured_output_manager.grammar_init = lambda request: None
 
     def add_request(self, request: Any) -> None:
@@ -76,58 +76,58 @@ class _Constrained(Scheduler):
             params = request.sampling_params
             source, ends = Source(*params.extra_args["grammar"]), tuple(params.stop_token_ids)
             owner = Owner(params.extra_args.get("whose", {}).get("key", ""), request.priority)
-            self._cursors[request.request_id] = self._pool.open(source, ends, owner)
+            self._states[request.request_id] = self._pool.open(source, ends, owner)
 
     def schedule(self, *arguments: Any, **named: Any) -> Any:
-        for request_id in [each for each in self._cursors if each not in self.requests]:
-            self._cursors.pop(request_id).close()
+        for request_id in [each for each in self._states if each not in self.requests]:
+            self._states.pop(request_id).close()
         self._pool.poll(len(self.requests))
-        running = [(r, c) for r in self.running if (c := self._cursors.get(r.request_id))]
+        running = [(r, c) for r in self.running if (c := self._states.get(r.request_id))]
         self._hold_back(running)
-        for request_id, cursor in self._cursors.items():
-            state = self.requests[request_id].structured_output_request
-            if cursor.ready and state.grammar is None:
-                state.grammar = _Grammar(cursor)  # vLLM schedules nothing before this
+        for request_id, state in self._states.items():
+            structured = self.requests[request_id].structured_output_request
+            if state.ready and structured.grammar is None:
+                structured.grammar = _Grammar(state)  # vLLM schedules nothing before this
         return super().schedule(*arguments, **named)
 
     def _hold_back(self, running: list[tuple[Any, GrammarState]]) -> None:
-        due = [cursor for request, cursor in running if not request.num_output_placeholders]
-        if not all(cursor.ready or cursor.late for cursor in due):
+        due = [state for request, state in running if not request.num_output_placeholders]
+        if not all(state.ready or state.late for state in due):
             self._fill(due, [()] * len(due), WAIT_SECONDS)
-        for request, cursor in running:
-            worker = cursor.worker
-            is_slow = worker.mask_seconds * len(worker.cursors) > _SLOW_SECONDS
-            if is_slow if request.num_output_placeholders else not cursor.ready:
+        for request, state in running:
+            worker = state.worker
+            is_slow = worker.mask_seconds * len(worker.states) > _SLOW_SECONDS
+            if is_slow if request.num_output_placeholders else not state.ready:
                 request.next_decode_eligible_step = getattr(self, "current_step", 0) + 2
 
     def get_grammar_bitmask(self, step: Any) -> Any:
         ids = [
             each
             for each in step.num_scheduled_tokens
-            if each in self._cursors and (r := self.requests.get(each)) and not r.is_prefill_chunk
+            if each in self._states and (r := self.requests.get(each)) and not r.is_prefill_chunk
         ]
         if not ids:
             return None
-        cursors = [self._cursors[each] for each in ids]
+        states = [self._states[each] for each in ids]
         drafts = [step.scheduled_spec_decode_tokens.get(each, ()) for each in ids]
-        masks = self._fill(cursors, drafts, _LAST_CALL_SECONDS)
-        for cursor in cursors:
-            if not cursor.answered:
-                cursor.problem = cursor.failure or _OVERDUE
+        masks = self._fill(states, drafts, _LAST_CALL_SECONDS)
+        for state in states:
+            if not state.answered:
+                state.problem = state.failure or _OVERDUE
         return GrammarOutput(ids, masks)
 
-    def _fill(self, cursors: list[GrammarState], drafts: list[Any], seconds: float) -> np.ndarray:
-        rows = len(cursors) + sum(map(len, drafts))
+    def _fill(self, states: list[GrammarState], drafts: list[Any], seconds: float) -> np.ndarray:
+        rows = len(states) + sum(map(len, drafts))
         masks = np.full((rows, self._pool.words), -1, np.int32)
-        fill_masks(cursors, masks, drafts, seconds)
+        fill_masks(states, masks, drafts, seconds)
         return masks
 
     def update_from_output(self, *arguments: Any, **named: Any) -> Any:
         """A request whose grammar has failed ends first, which drops its token of this step."""
         failed = [
-            (request, cursor.failure)
-            for request_id, cursor in self._cursors.items()
-            if cursor.failure and (request := self.requests.get(request_id))
+            (request, state.failure)
+            for request_id, state in self._states.items()
+            if state.failure and (request := self.requests.get(request_id))
         ]
         for request, _ in failed:
             self.finish_requests(request.request_id, RequestStatus.FINISHED_ERROR)

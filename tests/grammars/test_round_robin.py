@@ -9,7 +9,7 @@ from ayaserver.contract import Sampling
 from ayaserver.engine.loop import Loop
 from ayaserver.grammars import wire
 from ayaserver.grammars.remote import GrammarState, Worker
-from ayaserver.grammars.turns import Turns
+from ayaserver.grammars.round_robin import RoundRobin
 from ayaserver.grammars.wire import Owner, Source
 from ayaserver.protocol.messages import Submit
 from tests.support.engine import make_engine
@@ -24,27 +24,27 @@ def worker(*owners):
     return made
 
 
-def test_keys_take_turns_however_many_priorities_one_uses():
+def test_keys_alternate_however_many_priorities_one_uses():
     waiting = [*(worker(Owner("a", -n)) for n in range(9)), *(worker(OTHER) for _ in range(3))]
-    turns, order = Turns(), ""
+    round_robin, order = RoundRobin(), ""
     for _ in range(7):
-        waiting.remove(chosen := next(turns.take(waiting, [])))
+        waiting.remove(chosen := next(round_robin.take(waiting, [])))
         order += chosen.owners.pop().key
     assert order == "abababa"
 
 
 def test_the_last_workers_are_kept_for_other_priorities_and_keys():
-    turns, started, counts = Turns(), [], Counter()
+    round_robin, started, counts = RoundRobin(), [], Counter()
     for owner in (BATCH, URGENT, OTHER):
-        new = list(turns.take([worker(owner) for _ in range(300)], started))
+        new = list(round_robin.take([worker(owner) for _ in range(300)], started))
         started, counts[owner] = started + new, len(new)
     assert counts == {BATCH: 224, URGENT: 16, OTHER: 16}
     assert len(started) == wire.WORKERS
 
 
-def test_a_shared_grammar_starts_once_at_the_first_turn_of_any_owner():
+def test_a_shared_grammar_starts_once_as_soon_as_any_owner_is_served():
     waiting = [*(worker(BATCH) for _ in range(5)), shared := worker(BATCH, URGENT)]
-    assert list(Turns().take(waiting, [])) == [shared, *waiting[:5]]
+    assert list(RoundRobin().take(waiting, [])) == [shared, *waiting[:5]]
 
 
 def test_a_request_that_awaits_its_trial_has_an_owner_and_counts_as_waiting(pool, tiny):

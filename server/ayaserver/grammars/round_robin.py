@@ -1,4 +1,4 @@
-"""Whose grammar is tried next. Keys take turns, and so do the priorities of one key."""
+"""Whose grammar is tried next. Keys are served round-robin, as are one key's priorities."""
 
 import itertools
 from collections import Counter
@@ -12,27 +12,27 @@ from ayaserver.grammars.wire import Owner
 _KEPT_FOR_KEYS, _KEPT_FOR_PRIORITIES, _FEW = 16, 16, 32
 
 
-class Turns:
+class RoundRobin:
     def __init__(self) -> None:
         self._clock = itertools.count(1)
-        self._last: dict[str | Owner, int] = {}  # the last turn of each key and owner that waits
+        self._last: dict[str | Owner, int] = {}  # when each waiting key or owner was last served
 
     def take(self, waiting: Collection[Worker], started: Collection[Worker]) -> Iterator[Worker]:
-        """Those of `waiting` that may start, in order. Each one drawn uses up a turn."""
-        lines: dict[Owner, list[Worker]] = {}
+        """Those of `waiting` that may start, in order. Drawing one counts as serving its owner."""
+        queues: dict[Owner, list[Worker]] = {}
         for worker in waiting:
             for owner in worker.owners:
-                lines.setdefault(owner, []).append(worker)
-        self._last = {who: self._last.get(who, 0) for o in lines for who in (o, o.key)}
+                queues.setdefault(owner, []).append(worker)
+        self._last = {who: self._last.get(who, 0) for o in queues for who in (o, o.key)}
         held = Counter(who for worker in started for who in _holders(worker))
         for free in range(wire.WORKERS - len(started), 0, -1):
-            owners = [owner for owner, line in lines.items() if line and _may(owner, held, free)]
+            owners = [owner for owner, queue in queues.items() if queue and _may(owner, held, free)]
             if not owners:
                 return
             owner = min(owners, key=lambda o: (self._last[o.key], self._last[o], o.priority))
-            worker = lines[owner][0]
+            worker = queues[owner][0]
             for each in worker.owners:
-                lines[each].remove(worker)
+                queues[each].remove(worker)
             held.update(_holders(worker))
             self._last[owner] = self._last[owner.key] = next(self._clock)
             yield worker
