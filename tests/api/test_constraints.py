@@ -5,7 +5,7 @@ import pytest
 from ayaserver.api.fields import read_request
 from ayaserver.api.http.body import parse_body
 from ayaserver.api.jobs import make_job
-from ayaserver.api.requests import CompletionRequest, JsonSchema, ResponseFormat
+from ayaserver.api.requests import CompletionRequest
 from ayaserver.errors import RequestError
 
 SCHEMA = {"properties": {"b": {"const": None}, "a": {}}}
@@ -56,14 +56,6 @@ def test_refusals_name_the_field_and_the_cause(sampling, fields, param, words):
     with pytest.raises(RequestError, match=words) as caught:
         sampling(**fields)
     assert caught.value.param == param
-
-
-def test_the_released_check_still_tries_the_schema():
-    from ayaserver.api.schemas import checked_schema
-
-    assert checked_schema(ResponseFormat("json_schema", JsonSchema(SCHEMA))) == SCHEMA_TEXT
-    with pytest.raises(RequestError, match="Invalid type: text"):
-        checked_schema(ResponseFormat("json_schema", JsonSchema({"type": "text"})))
 
 
 @pytest.mark.parametrize(

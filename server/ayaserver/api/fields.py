@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from ayaserver.api import integers
 from ayaserver.api.requests import ChatRequest, GenerationRequest, PredictRequest
 from ayaserver.errors import RequestError
 
@@ -96,6 +97,7 @@ def read_request(kind: type[R], body: dict[str, Any]) -> tuple[R, list[str]]:
 
 
 def convert(given: dict[str, Any], kind: type[S]) -> S:
+    given = integers.in_fields(given, kind)
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ayaserver.api import limits
+from ayaserver.api import integers, limits
 from ayaserver.api.requests import ResponseFormat
 from ayaserver.errors import RequestError
 
@@ -28,7 +28,7 @@ def schema_text(schema: dict[str, Any], field: str) -> str:
     """The schema as JSON text, unless it is past a limit, which spares it a trial."""
     if "x-guidance" in schema:
         raise invalid_schema(field, "'x-guidance' options are not supported")
-    text = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(integers.in_schema(schema), ensure_ascii=False, separators=(",", ":"))
     for count, limit, what in _sizes(text, schema):
         if count > limit:
             raise invalid_schema(field, f"the schema has {count} {what}, and the limit is {limit}")

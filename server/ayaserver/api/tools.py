@@ -53,11 +53,12 @@ def with_call_grammar(sampling: Sampling, request: ChatRequest, tokenizer: Token
             raise unsupported(name, "With this 'tool_choice', the answer ends with its last call.")
     if sampling.grammar:
         raise _invalid("tool_choice", f"it requires a call, which '{sampling.grammar_field}' bars")
-    schemas = _callable(request)
-    size = sum(len(schema_text(schema, "tools").encode()) for schema in schemas.values())
+    texts = {name: schema_text(schema, "tools") for name, schema in _callable(request).items()}
+    size = sum(len(text.encode()) for text in texts.values())
     if size > limits.TOOL_SCHEMA_BYTES:
         problem = f"the schemas have {size} bytes, and the limit is {limits.TOOL_SCHEMA_BYTES}"
         raise invalid_schema("tools", problem)
+    schemas = {name: json.loads(text) for name, text in texts.items()}
     or_answer = None if _must_call(request) else json.loads(sampling.json_schema or "")
     grammar = calls_grammar(
         _dialect(request, tokenizer), schemas, tokenizer.added_ids, _one_call(request), or_answer
