@@ -50,32 +50,15 @@ def test_another_family_goes_to_vllm_and_the_log_says_why(tiny, caplog):
         create_backend(replace(settings, backend="torch"), checkpoint)
 
 
-def test_an_unknown_flag_does_not_choose_vllm(checkpoint):
-    with pytest.raises(StartupError, match=r"--cpu-offload-gb.*--backend vllm"):
-        choose_backend(Settings(vllm_args=("--cpu-offload-gb", "4")), checkpoint)
-
-
 @pytest.mark.parametrize(
-    ("asked", "saved"), [("fp8", "none"), ("none", "gptq"), ("awq", "awq"), ("none", "fp8")]
+    ("asked", "changes"),
+    [("none", {}), ("fp8", {}), ("none", {"quantization": "gptq"}), ("none", {"family": "qwen3"})],
 )
-def test_a_format_that_moved_stays_on_vllm_with_vllms_flags(checkpoint, asked, saved):
-    checkpoint, settings = replace(checkpoint, quantization=saved), Settings(quantization=asked)
+def test_an_unknown_flag_does_not_choose_vllm(checkpoint, asked, changes):
+    checkpoint, settings = replace(checkpoint, **changes), Settings(quantization=asked)
     assert choose_backend(settings, checkpoint)[0] == "torch"
-    settings = replace(settings, vllm_args=("--cpu-offload-gb", "4"))
-    assert choose_backend(settings, checkpoint)[0] == "vllm"
-
-
-@pytest.mark.parametrize("changes", [{"family": "qwen3"}, {"config": {"use_qk_norm": True}}])
-def test_a_family_that_moved_stays_on_vllm_with_vllms_flags(checkpoint, changes):
-    checkpoint = replace(checkpoint, **changes)
-    assert choose_backend(Settings(), checkpoint)[0] == "torch"
-    assert choose_backend(Settings(vllm_args=("--cpu-offload-gb", "4")), checkpoint)[0] == "vllm"
-
-
-def test_so_does_a_partly_quantized_checkpoint(checkpoint):
-    options = {"load_in_8bit": True, "llm_int8_skip_modules": ["lm_head", "o_proj"]}
-    checkpoint = replace(checkpoint, quantization="int8", config={"quantization_config": options})
-    assert choose_backend(Settings(vllm_args=("--cpu-offload-gb", "4")), checkpoint)[0] == "vllm"
+    with pytest.raises(StartupError, match=r"--cpu-offload-gb.*--backend vllm"):
+        choose_backend(replace(settings, vllm_args=("--cpu-offload-gb", "4")), checkpoint)
 
 
 def test_without_vllm_the_message_says_how_to_install_it(checkpoint, monkeypatch):

@@ -1,5 +1,6 @@
 import os
 import sys
+from functools import partial
 
 import httpx
 import pytest
@@ -10,6 +11,7 @@ from ayaserver.engine.starting.trials import Trials
 from ayaserver.errors import StartupError
 from ayaserver.hardware import cards, detect, kfd
 from ayaserver.hardware.host import detect_host
+from ayaserver.protocol.messages import Trial
 from tests.support.checkpoints import reference_logprobs
 from tests.support.engine import errors_against, generate, make_engine, needs_gpu, random_prompt
 from tests.support.server import running_server
@@ -24,7 +26,7 @@ if "ayaserver.engine" in sys.orig_argv:
         self._trials.attempt("the fatal kernel", os.abort)
         self._trials.attempt("the endless kernel", lambda: time.sleep(1000))
         for rows in range(20):
-            self._trials.attempt(f"the shaped kernel for {rows} rows", os.abort)
+            self._trials.attempt("the shaped kernel", os.abort, variant=f"for {rows} rows")
 
     DeviceKernels.check_kernels = check_kernels
 """
@@ -32,18 +34,20 @@ if "ayaserver.engine" in sys.orig_argv:
 
 def test_a_failure_is_logged_once_and_not_tried_again(caplog):
     announced = []
-    trials = Trials(frozenset({"known to be fatal"}), announced.append)
+    trials = Trials(frozenset({Trial("known to be fatal")}), announced.append)
     assert trials.attempt("good", lambda: 5) == 5
     assert [trials.attempt("bad", lambda: 1 / 0) for _ in range(2)] == [None, None]
     assert trials.attempt("known to be fatal", lambda: 5) is None
-    assert announced == ["good", None, "bad", None]
+    assert announced == [Trial("good"), None, Trial("bad"), None]
     assert ["without bad: ZeroDivisionError" in message for message in caplog.messages] == [True]
 
 
-def test_a_disabled_name_covers_whole_words():
-    trials = Trials(frozenset({"x on MI250", "y"}), lambda name: None)
-    names = ["x on MI250", "x on MI250X", "y for 16 rows", "yy"]
-    assert [trials.attempt(name, lambda: 1) for name in names] == [None, 1, None, 1]
+def test_a_disabled_trial_covers_the_variants_and_cards_that_it_leaves_open():
+    disabled = {Trial("x", card="MI250"), Trial("y"), Trial("z", "for 1 row")}
+    attempt = partial(Trials(frozenset(disabled), lambda trial: None).attempt, work=lambda: 1)
+    assert [attempt("x", card=card) for card in ("MI250", "MI250X")] == [None, 1]
+    assert [attempt(name, variant="for 16 rows", card="MI250") for name in ("y", "yy")] == [None, 1]
+    assert [attempt("z", variant=each) for each in ("for 1 row", "for 2 rows", "")] == [None, 1, 1]
 
 
 def test_a_kernel_that_kills_or_hangs_the_engine_is_left_out(tiny, tmp_path):
@@ -62,11 +66,11 @@ def test_a_kernel_that_kills_or_hangs_the_engine_is_left_out(tiny, tmp_path):
 @pytest.mark.parametrize(
     "disabled",
     [
-        ["Triton"],
-        ["the attention kernel"],
-        ["the add_norm kernel", "the rope kernel", "the swiglu kernel", "the sample kernel"],
-        ["the dequantize kernel"],
-        ["graphs on two streams", "the product kernel for 16 rows"],
+        [Trial("Triton")],
+        [Trial("the attention kernel")],
+        [Trial(f"the {name} kernel") for name in ("add_norm", "rope", "swiglu", "sample")],
+        [Trial("the dequantize kernel")],
+        [Trial("graphs", "on two streams"), Trial("the matmul kernel")],
     ],
 )
 def test_the_model_answers_without_any_fast_path(tiny, disabled, caplog):

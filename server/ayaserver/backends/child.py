@@ -20,11 +20,28 @@ from ayaserver.errors import (
 )
 from ayaserver.logs import log
 from ayaserver.protocol import messages
-from ayaserver.protocol.messages import Cancel, Failure, Message, Start, Submit, Trying, Update
+from ayaserver.protocol.messages import (
+    Cancel,
+    Failure,
+    Message,
+    Start,
+    Submit,
+    Trial,
+    Trying,
+    Update,
+)
 from ayaserver.settings import Settings
 
 _STOPPED = "The server is stopping."
 _TICKS = 10
+
+
+class _ProcessEndedError(EngineDeadError):
+    """The engine's process ended without a last message."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"The engine process {_describe_ending(status)}.")
+        self.status = status  # below zero, a signal's number
 
 
 class _EngineProcess:
@@ -62,16 +79,12 @@ class _EngineProcess:
         except (asyncio.IncompleteReadError, OSError):
             return None
 
-    async def ending(self) -> str:
-        """How a process that has closed its socket ended."""
+    async def exit_status(self) -> int:
+        """Of a process that has closed its socket."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), 5)
-        status = await self.kill()
-        if status == -signal.SIGKILL:
-            return "was killed (SIGKILL); if nobody did that, raise the pod's memory limit"
-        if status == -signal.SIGBUS:
-            return "died of SIGBUS: a file that it had mapped was cut short, or /dev/shm is full"
-        return f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+            async with asyncio.timeout(5):
+                await self._process.wait()
+        return await self.kill()
 
     async def kill(self) -> int:
         if not self._killed:  # also if it has ended, since its own children may not have
@@ -96,8 +109,8 @@ class ChildBackend:
         self._died = asyncio.Event()
 
     async def start(self) -> Capacity:
-        """An accelerator that kills or hangs the engine is left out of the next attempt."""
-        disabled: frozenset[str] = frozenset()
+        """A fast path that kills or hangs the engine is left out of the next attempt."""
+        disabled: frozenset[Trial] = frozenset()
         while not self._stopping:
             engine = self._engine = await _EngineProcess.spawn(self.module)
             if self._stopping:
@@ -107,11 +120,10 @@ class ChildBackend:
             suspect = None
             try:
                 while isinstance(message := await self._receive(engine, bool(suspect)), Trying):
-                    suspect = message.accelerator
+                    suspect = message.trial
             except EngineDeadError as error:
-                if suspect in (None, messages.SELF_CHECK) or self._stopping:
+                if suspect is None or suspect.required or self._stopping:
                     raise await self._explain(error, suspect) from None
-                assert suspect
                 suspect = _to_leave_out(suspect, disabled)
                 log.warning("Starting again without %s, which did not work: %s", suspect, error)
                 disabled |= {suspect}
@@ -159,8 +171,8 @@ class ChildBackend:
         if self._relay:
             await self._relay
 
-    async def _explain(self, error: EngineDeadError, during: str | None) -> StartupError:
-        if "SIGBUS" in str(error):
+    async def _explain(self, error: EngineDeadError, during: Trial | None) -> StartupError:
+        if isinstance(error, _ProcessEndedError) and error.status == -signal.SIGBUS:
             try:
                 await asyncio.to_thread(read_headers, self._checkpoint.shards)
             except (StartupError, OSError) as damage:
@@ -179,7 +191,7 @@ class ChildBackend:
                 "If its steps really take that long, raise --engine_timeout."
             )
         if message is None:
-            message = Failure(f"The engine process {await engine.ending()}.")
+            raise _ProcessEndedError(await engine.exit_status())
         if isinstance(message, Failure):
             await engine.kill()
             raise EngineDeadError(message.message)
@@ -222,10 +234,18 @@ async def _waking_timeout(seconds: float) -> AsyncIterator[None]:
             timer.cancel()
 
 
-def _to_leave_out(trial: str, disabled: frozenset[str]) -> str:
-    """A kernel's trials are named "KERNEL for SHAPE". If a second one is fatal, all may be."""
-    kernel = trial.partition(" for ")[0]
-    return kernel if any(name.startswith(f"{kernel} for ") for name in disabled) else trial
+def _describe_ending(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "was killed (SIGKILL); if nobody did that, raise the pod's memory limit"
+    if status == -signal.SIGBUS:
+        return "died of SIGBUS: a file that it had mapped was cut short, or /dev/shm is full"
+    return f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+
+
+def _to_leave_out(trial: Trial, disabled: frozenset[Trial]) -> Trial:
+    """If a second variant of a fast path is fatal, all may be."""
+    is_second = trial.variant and any(each.name == trial.name for each in disabled)
+    return Trial(trial.name) if is_second else trial
 
 
 def _error(failure: Failure) -> Exception:

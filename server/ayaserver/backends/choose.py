@@ -8,11 +8,9 @@ from ayaserver.contract import Backend
 from ayaserver.errors import StartupError
 from ayaserver.hardware.cards import Hardware
 from ayaserver.logs import event, log
-from ayaserver.models.config import section
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.remedies import plan_with_remedies
 from ayaserver.settings import Settings, refuse_vllm_args
-from ayaserver.settings.unknown import needs_vllm_args
 
 INSTALL_VLLM = (
     "Use the ayaserver image, which has it, or run: pip install 'ayaserver[vllm]'. "
@@ -45,7 +43,7 @@ def choose_backend(
     """Return the backend's name and the reason, or refuse what that backend cannot serve."""
     if reason := why_vllm(settings, checkpoint):
         return "vllm", reason
-    refuse_vllm_args(settings)  # more often a slip than a wish for vLLM, so they seldom decide
+    refuse_vllm_args(settings)  # more often a slip than a wish for vLLM, so they never decide
     if settings.backend == "torch":
         return "torch", "--backend torch asks for it"
     return "torch", "it covers this model and these settings"
@@ -67,20 +65,7 @@ def why_vllm(settings: Settings, checkpoint: Checkpoint) -> str | None:
     lacks = "; ".join(_torch_lacks(settings, checkpoint))
     if lacks and settings.backend == "torch":
         raise StartupError(f"--backend torch cannot serve this: {lacks}. {USE_VLLM}")
-    if not lacks and needs_vllm_args(settings) and _was_vllms(settings, checkpoint):
-        return "it has flags that only vLLM takes, for a model that version 0.1.0 served there"
     return lacks or None
-
-
-def _was_vllms(settings: Settings, checkpoint: Checkpoint) -> bool:
-    """Whether 0.1.0 chose vLLM for this, so that its flags are no slip, and must keep working."""
-    formats = {settings.quantization, checkpoint.quantization}
-    had_model = checkpoint.family in ("cohere", "cohere2", "llama", "granite") and not any(
-        checkpoint.config.get(key) for key in ("attention_bias", "mlp_bias", "use_qk_norm")
-    )
-    skipped = section(checkpoint.config, "quantization_config").get("llm_int8_skip_modules")
-    had_format = formats <= {"none", "int8", "nf4"} and skipped in (None, ["lm_head"])
-    return settings.backend == "auto" and not (had_model and had_format)
 
 
 def _torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
@@ -96,5 +81,5 @@ def _torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
         if asked
     ]
     if checkpoint.unsupported:
-        reasons.append(checkpoint.unsupported.removesuffix(f". {USE_VLLM}"))
+        reasons.append(checkpoint.unsupported.removesuffix(f" {USE_VLLM}").rstrip("."))
     return reasons

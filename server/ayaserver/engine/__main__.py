@@ -21,7 +21,7 @@ def main() -> None:
         from ayaserver.engine.loop import Loop
         from ayaserver.engine.starting.start import start_engine
 
-        engine, capacity = start_engine(start, lambda accelerator: link.send(Trying(accelerator)))
+        engine, capacity = start_engine(start, lambda trial: link.send(Trying(trial)))
         link.send(capacity)
         Loop(engine, start.checkpoint, link.inbox, link.send, grammars).run()
     except StartupError as error:

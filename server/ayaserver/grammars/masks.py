@@ -28,7 +28,7 @@ class Constraint(Protocol):
     def start(self) -> None:
         """Have the wanted masks made, without waiting for them."""
 
-    def masks(self, until: float) -> np.ndarray | list[np.ndarray]:
+    def masks(self, until: float) -> np.ndarray:
         """The first of those masks, as many as there are by `until` on the monotonic clock."""
 
 

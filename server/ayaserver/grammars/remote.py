@@ -16,6 +16,7 @@ from ayaserver.grammars.masks import WAIT_SECONDS
 from ayaserver.grammars.wire import Done, MaskJob, Move, Owner, Refusal, Source
 
 _PATIENT_SECONDS = 0.1
+_NO_MASKS = np.empty((0, 0), np.int32)
 _numbers = itertools.count()
 
 
@@ -160,7 +161,7 @@ class GrammarState:
     def start(self) -> None:
         self.worker.send()
 
-    def masks(self, until: float) -> np.ndarray | list[np.ndarray]:
+    def masks(self, until: float) -> np.ndarray:
         worker = self.worker
         if worker.alone:
             until += _PATIENT_SECONDS - WAIT_SECONDS
@@ -170,7 +171,7 @@ class GrammarState:
                 break
         if self.found is None or self.failure:
             self._missed = True
-            return []
+            return _NO_MASKS
         draft, masks = self.found
         return masks if draft == self.draft else masks[:1]
 

@@ -11,13 +11,32 @@ from ayaserver.settings import Settings
 
 HEADER = struct.Struct("<I")
 HEARTBEAT_SECONDS = 0.25  # how often an idle engine sends an `Update`
-SELF_CHECK = "the self-check"  # announced like a trial, so that it is timed, but never left out
+
+
+class Trial(Struct, frozen=True):
+    """Work of the start that may kill or hang the engine. Most are attempts at a fast path."""
+
+    name: str
+    variant: str = ""  # as words that follow the name, such as "for 16 tokens"
+    card: str = ""  # the kind of card for which the outcome counts
+    required: bool = False  # the start cannot go on without it
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.name, self.variant, self.card and f"on {self.card}")))
+
+    def covers(self, other: "Trial") -> bool:
+        """Without a variant or a card, a trial stands for all of them."""
+        same_variant, same_card = self.variant in ("", other.variant), self.card in ("", other.card)
+        return self.name == other.name and same_variant and same_card
+
+
+SELF_CHECK = Trial("the self-check", required=True)
 
 
 class Start(Struct):
     settings: Settings
     checkpoint: Any  # a `Checkpoint`, which this layer only carries
-    disabled: frozenset[str]  # trials that killed an earlier engine
+    disabled: frozenset[Trial]  # those that killed an earlier engine
 
 
 class Submit(Struct):
@@ -31,9 +50,9 @@ class Cancel(Struct):
 
 
 class Trying(Struct):
-    """If the engine dies before its next message, this fast path is to blame."""
+    """If the engine dies before its next message, this trial is to blame."""
 
-    accelerator: str | None
+    trial: Trial | None
 
 
 class Failure(Struct):

@@ -123,14 +123,14 @@ def _split_flag(word: str) -> list[str]:
 
 
 def _lookup(settings: Settings) -> dict[str, object]:
-    """vLLM's lookup spends its rows however full the batch is, so `auto` leaves it off."""
+    """vLLM's lookup verifies its drafts however full the batch is, so `auto` leaves it off."""
     if not settings.speculation.isdecimal():
         return {}
     if "--speculative-config" in passed_flags(settings):
         raise StartupError("Give either a number as --speculation, or --speculative_config.")
     lookup = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 5}
-    guesses = {"num_speculative_tokens": int(settings.speculation) - 1}
-    return {"--speculative-config": json.dumps(lookup | guesses)}
+    drafts = {"num_speculative_tokens": int(settings.speculation) - 1}
+    return {"--speculative-config": json.dumps(lookup | drafts)}
 
 
 def _weights(settings: Settings, checkpoint: Checkpoint) -> dict[str, object]:

@@ -1,11 +1,11 @@
 """One request: from the contract's terms to `AsyncLLM.generate`, and back."""
 
 import asyncio
-import contextlib
 import itertools
 import math
 import secrets
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, aclosing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from ayaserver.contract import Logprobs, Output, Sampling
 from ayaserver.errors import NOT_FINITE, GenerationError, RequestError, StartupError
 from ayaserver.grammars.pool import refusal_of, source_of
 from ayaserver.logs import log
+from ayaserver.tasks import cancelling
 
 # With min_tokens, vLLM's newer runner takes 128, the model's own included; more end the engine.
 MAX_STOP_TOKENS = 120
@@ -62,23 +63,29 @@ class Generator:
     async def generate(
         self, request_id: str, prompt: list[int], sampling: Sampling
     ) -> AsyncGenerator[Output, None]:
+        """Work that met a spoiled prefix before any output runs once more, with its own salt."""
+        may_retry = True
         with _naming_the_field(sampling):
-            if sampling.labels:
-                yield await self._labels(request_id, prompt, sampling)
-                return
-            if sampling.max_tokens == 0:
-                yield await self._score(request_id, prompt, sampling)
-                return
-            checked = partial(self._checked, request_id, prompt)
-            try:
-                async with contextlib.aclosing(checked(sampling)) as outputs:
-                    async for output in outputs:
-                        yield output
-            except _SpoiledPrefixError:
-                alone = replace(sampling, cache_salt=secrets.token_hex())
-                async with contextlib.aclosing(checked(alone)) as outputs:
-                    async for output in outputs:
-                        yield output
+            while True:
+                try:
+                    async with aclosing(self._attempt(request_id, prompt, sampling)) as outputs:
+                        async for output in outputs:
+                            may_retry = False
+                            yield output
+                    return
+                except _SpoiledPrefixError:
+                    if not may_retry:
+                        raise
+                    may_retry, sampling = False, replace(sampling, cache_salt=secrets.token_hex())
+
+    def _attempt(
+        self, request_id: str, prompt: list[int], sampling: Sampling
+    ) -> AsyncGenerator[Output, None]:
+        if sampling.labels:
+            return _only(partial(self._labels, request_id, prompt, sampling))
+        if sampling.max_tokens == 0:
+            return _only(partial(self._score, request_id, prompt, sampling))
+        return self._checked(request_id, prompt, sampling)
 
     async def _checked(
         self, request_id: str, prompt: list[int], sampling: Sampling
@@ -88,29 +95,19 @@ class Generator:
         doubt = self._checkpoint.config.get("pad_token_id") == 0 and sampling.logprobs is None
         check: asyncio.Task[list[Output]] | None = None
         tokens: list[int] = []
-        begun = False
-        try:
-            async with contextlib.aclosing(self._stream(request_id, prompt, sampling)) as outputs:
-                async for output in outputs:
-                    reused = not tokens and output.cached_tokens
-                    tokens += output.token_ids
-                    if doubt and check is None and 0 in output.token_ids:
-                        before = prompt + tokens[: tokens.index(0)]
-                        look = _one_token(sampling, logprobs=0)
-                        check = asyncio.create_task(
-                            self._whole(f"{request_id}-check", before, look)
-                        )
-                    if check and (check.done() or output.finish_reason or reused):
-                        await check
-                    yield output
-                    begun = True
-        except _SpoiledPrefixError as error:
-            if begun:
-                raise GenerationError(str(error)) from None
-            raise
-        finally:
-            if check:
-                check.cancel()
+        stream = self._stream(request_id, prompt, sampling)
+        async with AsyncExitStack() as clean_up, aclosing(stream) as outputs:
+            async for output in outputs:
+                reused = not tokens and output.cached_tokens
+                tokens += output.token_ids
+                if doubt and check is None and 0 in output.token_ids:
+                    before = prompt + tokens[: tokens.index(0)]
+                    look = _one_token(sampling, logprobs=0)
+                    check = asyncio.create_task(self._whole(f"{request_id}-check", before, look))
+                    await clean_up.enter_async_context(cancelling(check))
+                if check and (check.done() or output.finish_reason or reused):
+                    await check
+                yield output
 
     async def _labels(self, request_id: str, prompt: list[int], sampling: Sampling) -> Output:
         numbers = itertools.count()
@@ -119,11 +116,7 @@ class Generator:
             return (await self._whole(f"{request_id}-{next(numbers)}", tokens, forced))[0]
 
         cached = self._engine.vllm_config.cache_config.enable_prefix_caching
-        try:
-            return await score_labels(run, prompt, sampling, cached)
-        except _SpoiledPrefixError:
-            alone = replace(sampling, cache_salt=secrets.token_hex())
-            return await score_labels(run, prompt, alone, cached)
+        return await score_labels(run, prompt, sampling, cached)
 
     async def _score(self, request_id: str, prompt: list[int], sampling: Sampling) -> Output:
         """vLLM always generates, so ask it for one token and drop that."""
@@ -143,7 +136,7 @@ class Generator:
         return replace(scored, prompt_logprobs=joined, prefill_seconds=output.prefill_seconds)
 
     async def _whole(self, request_id: str, prompt: list[int], sampling: Sampling) -> list[Output]:
-        async with contextlib.aclosing(self._stream(request_id, prompt, sampling)) as outputs:
+        async with aclosing(self._stream(request_id, prompt, sampling)) as outputs:
             return [output async for output in outputs]
 
     async def _stream(
@@ -157,7 +150,7 @@ class Generator:
                 priority=sampling.priority,
                 lora_request=self._adapters.get(sampling.adapter),
             )
-            async with contextlib.aclosing(results):  # closing aborts the request
+            async with aclosing(results):  # closing aborts the request
                 first = True
                 async for result in results:
                     if result.outputs[0].token_ids or result.finished:
@@ -196,14 +189,14 @@ class Generator:
             structured_outputs=StructuredOutputsParams(regex="a") if source else None,
             extra_args={
                 "grammar": source and tuple(source),
-                "whose": {"key": sampling.key, "group": sampling.group},
+                "owner": {"key": sampling.key, "group": sampling.group},
             },
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
         )
 
 
-@contextlib.contextmanager
+@contextmanager
 def _naming_the_field(asked: Sampling) -> Iterator[None]:
     """vLLM's lookup refuses two fields in one message, and scoring sets one of them itself."""
     try:
@@ -218,9 +211,13 @@ def _naming_the_field(asked: Sampling) -> Iterator[None]:
         raise
 
 
+async def _only(make: Callable[[], Awaitable[Output]]) -> AsyncGenerator[Output, None]:
+    yield await make()
+
+
 def _one_token(like: Sampling, **settings: Any) -> Sampling:
-    whose = {name: getattr(like, name) for name in ("priority", "key", "group", "cache_salt")}
-    return Sampling(max_tokens=1, temperature=0, adapter=like.adapter, **whose, **settings)
+    owner = {name: getattr(like, name) for name in ("priority", "key", "group", "cache_salt")}
+    return Sampling(max_tokens=1, temperature=0, adapter=like.adapter, **owner, **settings)
 
 
 def _output(result: Any, sampling: Sampling, prompt: list[int] | None) -> Output:

@@ -7,11 +7,12 @@ the cache and is made to choose that token. Log-probabilities come before the bi
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
 from ayaserver.contract import MAX_LOGPROBS, Output, Sampling
+from ayaserver.tasks import cancelling
 
 CERTAIN = 1e6  # a bias that no logit outweighs
 _AT_ONCE = 64
@@ -56,7 +57,9 @@ async def score_labels(run: Run, prompt: list[int], sampling: Sampling, cached: 
                 asked.add(wanted)
                 await choose(label, place, whole)
 
-    await _all(work() for _ in range(_AT_ONCE))
+    workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
+    async with cancelling(*workers):
+        await asyncio.gather(*workers)
     totals = [sum(scores[edge] for edge in paths[label]) for label in labels]
     return Output(
         token_ids=[],
@@ -72,14 +75,3 @@ def _path(label: tuple[int, ...], nodes: dict[Edge, int]) -> Iterator[Edge]:
     for token in label:
         yield node, token
         node = nodes.setdefault((node, token), len(nodes) + 1)
-
-
-async def _all(jobs: Iterable[Awaitable[None]]) -> None:
-    """A failure, or being cancelled, ends them all."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from ayaserver.backends.vllm.generation import Generator
-from ayaserver.backends.vllm.stats import Tally
+from ayaserver.backends.vllm.stats import StatsCollector
 from ayaserver.contract import Output
 from ayaserver.errors import EngineDeadError, GenerationError, RequestError
 from ayaserver.logs import log
@@ -18,16 +18,23 @@ BEATS_PER_ROLL_CALL = 40
 
 
 class Relay:
-    def __init__(self, engine: Any, generator: Generator, tally: Tally, front: Link) -> None:
-        self._engine, self._generator, self._tally, self._front = engine, generator, tally, front
+    def __init__(
+        self, engine: Any, generator: Generator, collector: StatsCollector, front: Link
+    ) -> None:
+        self._engine, self._generator, self._collector, self._front = (
+            engine,
+            generator,
+            collector,
+            front,
+        )
         self._loop = asyncio.get_running_loop()
         self._requests: dict[str, asyncio.Task[None]] = {}
-        self._outbox: list[tuple[str, Output | Failure]] = []
+        self._unsent: list[tuple[str, Output | Failure]] = []
 
     async def run(self) -> None:
         """Serve until the engine dies. If it hangs, fall silent, which the front notices."""
         threading.Thread(target=self._listen, daemon=True).start()
-        threading.Thread(target=self._tally.watch_memory, daemon=True).start()
+        threading.Thread(target=self._collector.watch_memory, daemon=True).start()
         heartbeat = asyncio.create_task(self._beat())
         while not self._engine.errored and not heartbeat.done():
             await asyncio.sleep(HEARTBEAT_SECONDS)
@@ -79,10 +86,10 @@ class Relay:
                 self._post(request, Failure(f"vLLM failed with {type(error).__name__}."))
 
     def _post(self, request: Submit, result: Output | Failure) -> None:
-        if not self._outbox:
+        if not self._unsent:
             self._loop.call_soon(self._flush)  # after the other requests of this step
-        self._outbox.append((request.request_id, result))
+        self._unsent.append((request.request_id, result))
 
     def _flush(self) -> None:
-        results, self._outbox = self._outbox, []
-        self._front.send(Update(results, self._tally.stats()))
+        results, self._unsent = self._unsent, []
+        self._front.send(Update(results, self._collector.stats()))

@@ -16,7 +16,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import RequestStatus
 
-from ayaserver.backends.vllm.usher import follow_policy
+from ayaserver.backends.vllm.policy_scheduler import follow_policy
 from ayaserver.grammars.masks import WAIT_SECONDS, fill_masks
 from ayaserver.grammars.pool import Pool
 from ayaserver.grammars.remote import GrammarState
@@ -75,7 +75,7 @@ class _Constrained(Scheduler):
         if request.use_structured_output:
             params = request.sampling_params
             source, ends = Source(*params.extra_args["grammar"]), tuple(params.stop_token_ids)
-            owner = Owner(params.extra_args.get("whose", {}).get("key", ""), request.priority)
+            owner = Owner(params.extra_args.get("owner", {}).get("key", ""), request.priority)
             self._states[request.request_id] = self._pool.open(source, ends, owner)
 
     def schedule(self, *arguments: Any, **named: Any) -> Any:

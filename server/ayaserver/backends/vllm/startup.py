@@ -112,13 +112,15 @@ async def _serve(options: Namespace, checkpoint: Checkpoint, plan: Plan, front: 
     from ayaserver.backends.vllm.generation import Generator
     from ayaserver.backends.vllm.relay import Relay
     from ayaserver.backends.vllm.scheduler import around
-    from ayaserver.backends.vllm.stats import Tally
+    from ayaserver.backends.vllm.stats import StatsCollector
 
-    tally = Tally([device.name for device in plan.devices if device.name.startswith("cuda")])
+    collector = StatsCollector(
+        [device.name for device in plan.devices if device.name.startswith("cuda")]
+    )
     with stage("load"):
         options.scheduler_cls = around(options.scheduler_cls)
         engine_args = AsyncEngineArgs.from_cli_args(options)
-        engine = AsyncLLM.from_engine_args(engine_args, stat_loggers=[tally.make_logger])
+        engine = AsyncLLM.from_engine_args(engine_args, stat_loggers=[collector.make_logger])
     _unlink_shared_memory()
     generator = Generator(engine, checkpoint)
     await generator.load_adapters()
@@ -133,7 +135,7 @@ async def _serve(options: Namespace, checkpoint: Checkpoint, plan: Plan, front: 
     )
     gc.freeze()  # a full collection over vLLM's objects would stall every stream
     front.send(capacity)
-    await Relay(engine, generator, tally, front).run()
+    await Relay(engine, generator, collector, front).run()
 
 
 def _unlink_shared_memory() -> None:

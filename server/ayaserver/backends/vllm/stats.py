@@ -10,7 +10,7 @@ from ayaserver.contract import Stats
 from ayaserver.logs import log
 
 
-class Tally:
+class StatsCollector:
     def __init__(self, devices: list[str]) -> None:
         self._devices = devices
         self._latest: dict[int, Any] = {}  # by engine: data parallelism has several
@@ -26,10 +26,10 @@ class Tally:
             self._latest[engine_index] = scheduler
             self._prefix_queries += scheduler.prefix_cache_stats.queries
             self._prefix_hits += scheduler.prefix_cache_stats.hits
-            if guesses := scheduler.spec_decoding_stats:
-                self._drafts += guesses.num_drafts
-                self._draft_tokens += guesses.num_draft_tokens
-                self._accepted_tokens += guesses.num_accepted_tokens
+            if speculation := scheduler.spec_decoding_stats:
+                self._drafts += speculation.num_drafts
+                self._draft_tokens += speculation.num_draft_tokens
+                self._accepted_tokens += speculation.num_accepted_tokens
         if iteration is not None:
             self._preemptions += iteration.num_preempted_reqs
 
@@ -63,11 +63,11 @@ class Tally:
 
 
 class _Logger(StatLoggerBase):
-    def __init__(self, tally: Tally, engine_index: int) -> None:
-        self._tally, self._engine_index = tally, engine_index
+    def __init__(self, collector: StatsCollector, engine_index: int) -> None:
+        self._collector, self._engine_index = collector, engine_index
 
     def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
-        self._tally.record(self._engine_index, scheduler_stats, iteration_stats)
+        self._collector.record(self._engine_index, scheduler_stats, iteration_stats)
 
     def log_engine_initialized(self) -> None:
         pass

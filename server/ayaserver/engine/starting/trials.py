@@ -1,6 +1,5 @@
 """Tries a fast path. What fails costs speed and one log line."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -9,6 +8,7 @@ import torch
 
 from ayaserver.kernels.checking.compare import summary
 from ayaserver.logs import log
+from ayaserver.protocol.messages import Trial
 
 T = TypeVar("T")
 
@@ -16,14 +16,19 @@ T = TypeVar("T")
 class Trials:
     """Names each attempt to the front, which starts a new engine without it if this one dies."""
 
-    def __init__(self, disabled: frozenset[str], announce: Callable[[str | None], None]) -> None:
+    def __init__(
+        self, disabled: frozenset[Trial], announce: Callable[[Trial | None], None]
+    ) -> None:
         self._disabled, self._announce = set(disabled), announce
 
-    def attempt(self, name: str, work: Callable[[], T]) -> T | None:
-        """A name that is disabled also covers the longer names that start with its words."""
-        if any(re.match(rf"{re.escape(words)}(?!\w)", name) for words in self._disabled):
+    def attempt(
+        self, name: str, work: Callable[[], T], *, variant: str = "", card: str = ""
+    ) -> T | None:
+        """The result of `work`, or None if it fails, or has failed before."""
+        trial = Trial(name, variant, card)
+        if any(disabled.covers(trial) for disabled in self._disabled):
             return None
-        self._announce(name)
+        self._announce(trial)
         result = failure = None
         try:
             result = work()
@@ -32,16 +37,16 @@ class Trials:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # raises, with the blame still here, if the context is lost
         if failure:
-            self._disabled.add(name)
+            self._disabled.add(trial)
             log.warning(
-                "Going on more slowly without %s: %s. See `ayaserver doctor`.", name, failure
+                "Going on more slowly without %s: %s. See `ayaserver doctor`.", trial, failure
             )
         self._announce(None)
         return result
 
     @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
+    def timed(self, trial: Trial) -> Iterator[None]:
         """Work that the start cannot go on without, but that must not hang either."""
-        self._announce(name)
+        self._announce(trial)
         yield
         self._announce(None)
