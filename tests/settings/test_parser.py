@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ayaserver.errors import StartupError
-from ayaserver.settings import Settings, compat, parse, parse_log_settings, refuse_vllm_args
+from ayaserver.settings import Settings, other_servers, parse, parse_log_settings, refuse_vllm_args
 from ayaserver.settings.fields import COMMANDS, FLAGS, flags_of
 
 
@@ -59,6 +59,9 @@ def test_flags_as_people_type_them(argv):
         ("--model_name Aya-8B", "model_name", "Aya-8B"),
         ("--model_dir '/a folder/x=1'", "model_dir", "/a folder/x=1"),
         ("--model_dir=~/aya", "model_dir", str(Path.home() / "aya")),
+        ("--api_key -1-a", "api_key", "-1-a"),
+        ("--api_key=--help", "api_key", "--help"),
+        ("--lora_modules=a=/x b=/y", "lora_modules", (("a", "/x"), ("b", "/y"))),
         ("--host [::1]", "host", "::1"),
         ("--max_model_len -1", "max_model_len", None),
         ("--kv_cache_tokens 1.1k", "kv_cache_tokens", 1100),
@@ -120,6 +123,8 @@ def test_a_pods_variables_do_not_stop_doctor():
         ("--model_dir", "--model_dir needs a value"),
         ("--model_dir= --dtype auto", "--model_dir needs a value"),
         ("--model_dir my models", "quotes"),
+        ("--seed 1 --model_dir=my models", "Unexpected 'models' after --model_dir"),
+        ("-tp x", "-tp is 'x'"),
         ("--enforce_eager maybe", "true or false"),
         ("--max_modle_len 5", "Did you mean --max_model_len?"),
         ("--backend vllm --quantisation nf4", "Did you mean --quantization?"),
@@ -160,6 +165,25 @@ def test_other_flags_are_kept_for_vllm():
         refuse_vllm_args(settings)
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        ["-O3", "-dp", "2"],
+        ["-p", "80", "--max", "-t"],
+        ["--Middleware", "a", "b", "--middleware=c"],
+        ["--hf-overrides", '{"a": 1}', "--stop", "--", "-1e3"],
+    ],
+)
+def test_other_flags_are_neither_abbreviations_nor_values_of_ours(others):
+    settings = parse(["--enforce_eager", *others, "--dtype", "half"], {})[1]
+    assert settings == Settings(enforce_eager=True, dtype="float16", vllm_args=tuple(others))
+
+
+def test_another_flags_value_may_hold_spaces():
+    settings = settings_of("""--enforce_eager '--hf-overrides={"a": 1}'""")
+    assert settings.vllm_args == ("--hf-overrides", '{"a": 1}')
+
+
 def test_secrets_are_never_shown():
     settings = settings_of("--api_key sesame --hf-token sesame", AYASERVER_API_KEY="sesame2")
     assert pickle.loads(pickle.dumps(settings)).api_key == "sesame"
@@ -185,7 +209,9 @@ def test_help_lists_the_commands_flags(command, capsys):
 
 def test_the_manual_names_every_flag():
     manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    assert [name for name in [*FLAGS, *compat.FOREIGN_FLAGS] if f"`--{name}`" not in manual] == []
+    assert [
+        name for name in [*FLAGS, *other_servers.FOREIGN_FLAGS] if f"`--{name}`" not in manual
+    ] == []
 
 
 def test_a_bad_flag_is_reported_in_the_chosen_format_and_the_termination_log(tmp_path):
@@ -197,7 +223,7 @@ def test_a_bad_flag_is_reported_in_the_chosen_format_and_the_termination_log(tmp
 
 
 VALUES = st.text(max_size=6) | st.sampled_from(["1", "-1", "nan", "infk", "1e999", "k", "true"])
-NAMES = st.sampled_from([*FLAGS, *sorted(compat.FOREIGN_FLAGS), "no_json", "x"])
+NAMES = st.sampled_from([*FLAGS, *sorted(other_servers.FOREIGN_FLAGS), "no_json", "x"])
 
 
 @given(st.lists(st.tuples(NAMES, VALUES), max_size=3), st.dictionaries(NAMES, VALUES, max_size=2))

@@ -3,79 +3,56 @@
 A flag beats its AYASERVER_ variable, which beats another server's variable.
 """
 
+import argparse
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
-from importlib import metadata
 from pathlib import Path
 from typing import Any, get_args
 
 from ayaserver.errors import StartupError
-from ayaserver.settings import compat
-from ayaserver.settings.fields import COMMANDS, FLAGS, Quantization, Settings
-from ayaserver.settings.options import clean, split
-from ayaserver.settings.sources import PREFIX, choose, from_flags, from_variables, is_known, read
+from ayaserver.settings import other_servers
+from ayaserver.settings.command_line import read_command_line, respell
+from ayaserver.settings.fields import FLAGS, Quantization, Settings
+from ayaserver.settings.sources import PREFIX, choose, from_variables, read
 from ayaserver.settings.unknown import check_unknown
-from ayaserver.settings.usage import usage
+from ayaserver.settings.values import clean
 
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[str, Settings]:
     """Return the command and its settings, or raise `StartupError`. --help prints and exits."""
-    leading, options = split([*argv[1:], "--help"] if list(argv[:1]) == ["help"] else argv)
-    command = _command(leading)
-    if any(option.name in ("h", "help") for option in options):
-        print(usage(command), end="")
-        raise SystemExit(0)
-    if any(option.name == "version" for option in options):
-        print(f"ayaserver {metadata.version('ayaserver')}")
-        raise SystemExit(0)
-
-    environ = {name: clean(text) for name, text in environ.items()}
     notices: list[str] = []
     notify = notices.append
-    unknown = [option for option in options if not is_known(option.name)]
-    known = [option for option in options if is_known(option.name)]
-    foreign = [] if command == "doctor" else compat.foreign_variables(environ, notify)
-    layers = [foreign, from_variables(environ, notify), from_flags(command, known, notify)]
-    chosen = choose(command, layers, notify)
+    command, flags, unknown = read_command_line(argv, notify)
+    environ = {name: clean(text) for name, text in environ.items()}
+    foreign = [] if command == "doctor" else other_servers.foreign_variables(environ, notify)
+    chosen = choose(command, [foreign, from_variables(environ, notify), flags], notify)
     settings = Settings(
         **{name: read(given) for name, given in chosen.items()},
-        vllm_args=tuple(word for option in unknown for word in option.words),
+        vllm_args=tuple(unknown),
         c_compiler=environ.get("CC") or None,
         triton_cache=environ.get("TRITON_CACHE_DIR")
         or f"{environ.get('TRITON_HOME') or '~'}/.triton/cache",
         model_arrives_late=environ.get("MODEL_INIT_MODE", "").lower() == "async",
         notices=(*notices, *(given.notice for given in chosen.values() if given.notice)),
     )
-    check_unknown(command, settings, unknown)
+    check_unknown(command, settings)
     _check_together(command, settings)
     return command, settings
 
 
 def parse_log_settings(argv: Sequence[str], environ: Mapping[str, str]) -> Settings:
     """Only the log's settings, and never an error: a bad flag must be reported somewhere too."""
-    found: dict[str, Any] = {}
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in ("log_format", "termination_log"):
-        texts = [clean(environ.get(PREFIX + name.upper(), ""))]
-        texts += [text for each in split(argv)[1] if each.name == name for text in each.values]
-        for text in filter(None, texts):
+        variable = environ.get(PREFIX + name.upper(), "")
+        parser.add_argument(f"--{name}", action="extend", nargs="*", default=[variable])
+    flags, _ = parser.parse_known_args(list(respell(list(map(clean, argv)))))
+    found: dict[str, Any] = {}
+    for name, texts in vars(flags).items():
+        for text in filter(None, map(clean, texts)):
             with suppress(ValueError):
                 found[name] = FLAGS[name].read(text)
     return Settings(**found)
-
-
-def _command(leading: list[str]) -> str:
-    command = leading[0].lower() if leading else "serve"
-    if command not in COMMANDS:
-        close = get_close_matches(command, COMMANDS, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(COMMANDS)}."
-        raise StartupError(f"Unknown command {leading[0]!r}. {hint}")
-    if leading[1:]:
-        raise StartupError(
-            f"Unexpected {leading[1]!r} after {command}. Every value follows a flag, as in "
-            "--model_dir FOLDER or --model_id NAME."
-        )
-    return command
 
 
 def _check_together(command: str, settings: Settings) -> None:

@@ -11,6 +11,11 @@ from urllib.parse import urlsplit
 Reader = Callable[[str], object]
 
 
+def clean(text: str) -> str:
+    """Drop what editors and `echo` leave around a value."""
+    return text.strip().lstrip("\ufeff").strip()
+
+
 def boolean(text: str) -> bool:
     if text.lower() in ("true", "t", "yes", "y", "on", "1"):
         return True
@@ -88,11 +93,11 @@ def url(*schemes: str) -> Reader:
     return read
 
 
-def matching(pattern: str, expected: str, clean: Callable[[str], str] = str) -> Reader:
+def matching(pattern: str, expected: str, normalize: Callable[[str], str] = str) -> Reader:
     def read(text: str) -> str:
-        if not re.fullmatch(pattern, clean(text)):
+        if not re.fullmatch(pattern, normalize(text)):
             raise ValueError(expected)
-        return clean(text)
+        return normalize(text)
 
     return read
 

@@ -114,7 +114,7 @@ def foreign_variables(environ: Mapping[str, str], notify: Notify) -> Iterator[Gi
     for variable, name in _VARIABLES.items():
         text = environ.get(variable)
         if text and variable == "MODEL_ID" and environ.get("MODEL_PATH"):
-            notify("MODEL_ID has no effect: MODEL_PATH overrides it.")  # as in version 0.1.0
+            notify("MODEL_ID has no effect: MODEL_PATH overrides it.")
         elif text:
             text = text.removeprefix("torch.") if name == "dtype" else text
             yield Given(name, text, variable, f"{variable} means --{name} {text}.")

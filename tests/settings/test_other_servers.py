@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ayaserver.errors import StartupError
-from ayaserver.settings import Settings, compat, parse
+from ayaserver.settings import Settings, other_servers, parse
 from ayaserver.settings.fields import FLAGS
 
 
@@ -58,7 +58,7 @@ def test_every_flag_of_kserve_is_accounted_for():
         for flag in flags_from("from kserve.model_server import parser")
     }
     assert len(names) > 20
-    assert names - set(FLAGS) - compat.FOREIGN_FLAGS == set()
+    assert names - set(FLAGS) - other_servers.FOREIGN_FLAGS == set()
 
 
 @pytest.mark.vllm
