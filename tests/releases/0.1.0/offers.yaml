@@ -1,4 +1,4 @@
-# Written by tests/compat/freeze.py from commit 75c77b6. Never edit it.
+# Written by tests/releases/record.py from commit 75c77b6. Never edit it.
 flags:
   serve: [model_dir, model_id, model_revision, tokenizer_revision, trust_remote_code, dtype, quantization,
     backend, load_format, device_map, max_model_len, max_num_seqs, max_num_batched_tokens, gpu_memory_utilization,

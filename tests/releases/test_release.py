@@ -1,23 +1,25 @@
 """What a release offered still works, and what users stored with it still opens."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from ayaserver.contract import Sampling
 from ayaserver.errors import StartupError
 from ayaserver.settings import parse
-from tests.compat.names import RELEASES, frozen, takes_the_same_calls
-from tests.compat.offers import PROMPT, chart_values, metric_names
 from tests.deploy import chart
+from tests.releases.offers import PROMPT, chart_values, metric_names
 from tests.support.api import Api
 from tests.support.engine import generate, make_engine
 from tests.support.server import running_server
 
-ROOT = Path(__file__).parents[2]
+RELEASES = sorted(Path(__file__).parent.glob("*.*.*/"))
+
+
+def recorded(release, part):
+    return yaml.safe_load((release / f"{part}.yaml").read_text())
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda folder: folder.name)
@@ -27,39 +29,14 @@ def release(request):
 
 @pytest.fixture(scope="module")
 def api(release):
-    """The release's checkpoint and device map, in a server that logs each module that it loads."""
-    flags = "--dtype", "float32", "--device_map", release / "device-map.yaml"
-    with running_server(release / "nf4", *flags, env={"PYTHONVERBOSE": "1"}) as server:
+    """A server with the release's checkpoint and device map, and its keys file if it had those."""
+    flags = ["--dtype", "float32", "--device_map", release / "device-map.yaml", "--api_key=sesame"]
+    flags += [f"--api_keys_file={path}" for path in release.glob("keys.txt")]
+    with running_server(release / "nf4", *flags) as server:
         api = Api(server)
+        api.http.headers["Authorization"] = "Bearer sesame"
         api.whole(prompt="Hello", max_tokens=2)
         yield api
-
-
-def test_python_names():
-    command = [sys.executable, "-m", "tests.compat.names"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    if done.returncode:
-        pytest.fail(done.stderr, pytrace=False)
-
-
-@pytest.mark.parametrize(
-    ("new", "fits"),
-    [
-        ("(a, b=, *, c)", True),
-        ("(a=, b=, d=, *, e=, c)", True),
-        ("(a, b=, c=)", True),
-        ("(b, a=, *, c)", False),
-        ("(x, b=, *, c)", False),
-        ("(a, b, *, c)", False),
-        ("(a, *, b=, c)", False),
-        ("(a, d=, b=, *, c)", False),
-        ("(a, b=, *, c, d)", False),
-        ("(a, b=)", False),
-        ("(a, b=, *, c) async", False),
-    ],
-)
-def test_only_harmless_changes_of_parameters_pass(new, fits):
-    assert takes_the_same_calls("(a, b=, *, c)", new) == fits
 
 
 def outcome(command, *flags, **environ):
@@ -72,7 +49,7 @@ def outcome(command, *flags, **environ):
 
 
 def test_flags_and_their_variables(release):
-    for command, flags in frozen(release, "offers")["flags"].items():
+    for command, flags in recorded(release, "offers")["flags"].items():
         for flag in flags:
             name, _, choice = flag.partition("=")
             for result in (
@@ -86,7 +63,7 @@ def test_flags_and_their_variables(release):
 
 
 def test_other_servers_variables(release):
-    for variable in frozen(release, "offers")["variables"]:
+    for variable in recorded(release, "offers")["variables"]:
         result = outcome("serve", **{variable: "1"})
         assert result != outcome("serve") or result.notices, f"{variable} is ignored"
 
@@ -98,25 +75,42 @@ def test_routes(release, api):
         return reply.status_code in (404, 405)
 
     assert is_unknown("GET /v1/nothing")
-    assert [route for route in frozen(release, "offers")["routes"] if is_unknown(route)] == []
+    assert [route for route in recorded(release, "offers")["routes"] if is_unknown(route)] == []
 
 
 def test_metrics_keep_their_names_types_and_labels(release, api):
     now = metric_names(api.http.get("/metrics").text)
-    for name, facts in frozen(release, "offers")["metrics"].items():
+    for name, facts in recorded(release, "offers")["metrics"].items():
         assert set(facts) <= set(now.get(name, ())), name
 
 
-def test_neither_process_imports_the_compatibility_package(api):
-    loaded = [line for line in api.server.log().splitlines() if "import 'ayaserver." in line]
-    assert sum("'ayaserver.contract'" in line for line in loaded) >= 2, "both processes log"
-    assert [line for line in loaded if "'ayaserver.compat" in line] == []
+def test_its_keys_keep_their_names_and_priorities(release, api):
+    if release.name == "0.1.0":
+        pytest.skip("0.1.0 had no keys files")
+
+    def ask(key, priority):
+        body = {"model": "tiny", "prompt": ".", "max_tokens": 1, "priority": priority}
+        return api.http.post(
+            "/v1/completions", json=body, headers={"Authorization": f"Bearer {key}"}
+        )
+
+    assert ask("sk-other", 0).status_code == 401
+    for key, most_urgent in {
+        "sk-4f1c9a": -10,
+        "sk-77:b2#e0": 0,
+        "sk-old": 10,
+        "sk-new": 10,
+    }.items():
+        assert "X-Ignored-Fields" not in ask(key, most_urgent).raise_for_status().headers
+        assert ask(key, most_urgent - 1).headers["X-Ignored-Fields"] == "priority"
+    metrics = api.http.get("/metrics").text
+    assert all(f'key="{name}"' in metrics for name in ("chat", "search.eu@ml", "nightly"))
 
 
 def test_chart_values(release):
     now = set(chart_values(json.loads((chart.CHART / "values.schema.json").read_text())))
     # A value that has lost its list of choices takes them all.
-    lost = [v for v in frozen(release, "offers")["chart"] if not {v, v.partition("=")[0]} & now]
+    lost = [v for v in recorded(release, "offers")["chart"] if not {v, v.partition("=")[0]} & now]
     assert lost == []
 
 
@@ -131,7 +125,7 @@ def test_a_values_file_gives_the_server_the_same_settings(release):
 
 
 def test_its_checkpoints_give_the_same_log_probabilities(release):
-    for quantization, expected in frozen(release, "logprobs").items():
+    for quantization, expected in recorded(release, "logprobs").items():
         engine = make_engine(release / quantization, device_map=str(release / "device-map.yaml"))
         [result] = generate(engine, (PROMPT, Sampling(max_tokens=1, prompt_logprobs=0)))
         scores = [entry.chosen for entry in result.prompt_logprobs]

@@ -1,4 +1,4 @@
-"""Readers that the freezing script and the tests share."""
+"""Readers that the recording script and the tests share."""
 
 import re
 

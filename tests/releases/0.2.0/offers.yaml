@@ -1,4 +1,4 @@
-# Written by tests/compat/freeze.py from commit b0631d9. Never edit it.
+# Written by tests/releases/record.py from commit b0631d9. Never edit it.
 flags:
   serve: [model_dir, model_id, model_revision, tokenizer_revision, trust_remote_code, dtype, quantization,
     backend, load_format, lora_modules, device_map, max_model_len, max_num_seqs, max_num_batched_tokens,

@@ -2,9 +2,10 @@
 
 With the release unpacked in FOLDER, run this from the project's root:
 
-    PYTHONPATH=FOLDER/server .venv/bin/python -m tests.compat.freeze COMMIT
+    PYTHONPATH=FOLDER/server .venv/bin/python -m tests.releases.record VERSION COMMIT
 
-Then put a device-map file and a values file that the release accepts beside the results.
+Then put a device map, a values file and a keys file that the release accepts beside the results,
+and add newly documented names and arguments to python-names.yaml.
 """
 
 import json
@@ -23,9 +24,9 @@ from fastapi import FastAPI
 from ayaserver.__main__ import main as run_ayaserver
 from ayaserver.api.routes import install
 from ayaserver.api.service import Service
-from ayaserver.settings import Settings, compat, fields
-from tests.compat.names import SOURCE, HollowVllm, list_names
-from tests.compat.offers import PROMPT, chart_values, metric_names
+from ayaserver.settings import Settings, fields, other_servers
+from tests.deploy.chart import CHART
+from tests.releases.offers import PROMPT, chart_values, metric_names
 from tests.support.checkpoints import make_checkpoint
 from tests.support.server import running_server
 
@@ -41,9 +42,11 @@ def list_flags():
     for command in fields.COMMANDS:
         flags = fields.flags_of(command)
         listed[command] += flags
-        listed[command] += [other for other, name in compat.OTHER_NAMES.items() if name in flags]
-    others = [other for other in compat.OTHER_NAMES if other not in listed["serve"]]
-    listed["serve"] += [*others, *compat.NO_EFFECT, "task"]
+        listed[command] += [
+            other for other, name in other_servers.OTHER_NAMES.items() if name in flags
+        ]
+    others = [other for other in other_servers.OTHER_NAMES if other not in listed["serve"]]
+    listed["serve"] += [*others, *other_servers.NO_EFFECT, "task"]
     for name, flag in fields.flags_of("serve").items():
         for word in words if flag.read.__qualname__.startswith("choice") else ():
             with suppress(ValueError):
@@ -61,7 +64,7 @@ def list_variables():
             asked.append(name)
             return default
 
-    list(compat.foreign_variables(Environment(), print))
+    list(other_servers.foreign_variables(Environment(), print))
     return asked
 
 
@@ -74,13 +77,13 @@ def list_routes(http):
     return sorted({f"{m} {path.replace('{model_name}', '{name}')}" for m, path in routes})
 
 
-def main(commit):
-    folder = Path(__file__).parent / "releases" / commit
+def main(version, commit):
+    folder = Path(__file__).parent / version
     folder.mkdir(parents=True, exist_ok=True)
 
     def write(part, content, flow):
         text = yaml.safe_dump(content, sort_keys=False, default_flow_style=flow, width=100)
-        header = f"# Written by tests/compat/freeze.py from commit {commit}. Never edit it.\n"
+        header = f"# Written by tests/releases/record.py from commit {commit}. Never edit it.\n"
         (folder / f"{part}.yaml").write_text(header + text)
 
     scores = {}
@@ -97,11 +100,9 @@ def main(commit):
             routes, metrics = list_routes(http), metric_names(http.get("/metrics").text)
     write("logprobs", scores, None)
 
-    schema = json.loads((SOURCE.parents[1] / "charts/ayaserver/values.schema.json").read_text())
+    schema = json.loads((CHART / "values.schema.json").read_text())
     offers = {"flags": list_flags(), "variables": list_variables(), "routes": routes}
     write("offers", offers | {"metrics": metrics, "chart": list(chart_values(schema))}, None)
-    sys.meta_path.insert(0, HollowVllm())
-    write("names", list_names(), False)
 
 
 if __name__ == "__main__":
