@@ -14,18 +14,14 @@ image-pins: $(DEV) ## Rewrite constraints/image.txt from the versions in .venv
 	$(PYTHON) image/pins.py > constraints/image.txt
 
 define from-conda-forge
-	@command -v micromamba >/dev/null || { \
-	  echo "The chart's tests get Helm and a Kubernetes API server with micromamba, which is not on PATH."; \
-	  echo "Install it: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"; \
-	  exit 1; }
 	rm -rf $(@D)
-	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge $(1)
+	$(PYTHON) tools/conda_forge.py $(abspath $(@D)) $(1)
 	touch $@
 endef
 
-$(CLUSTER_TOOLS)/.done:
+$(CLUSTER_TOOLS)/.done: | $(DEV)
 	$(call from-conda-forge,kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16 prometheus=2.34.0)
 
-# One after the other, as they share micromamba's cache.
+# One after the other, as they share a cache.
 $(HELM3)/.done: | $(CLUSTER_TOOLS)/.done
 	$(call from-conda-forge,kubernetes-helm=3.19.0)
