@@ -2,6 +2,6 @@ apiVersion: v2
 name: ayaserver
 description: One KServe InferenceService that serves Aya-expanse on AMD GPUs, with an OpenAI API
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 keywords: [kserve, aya, rocm, llm]

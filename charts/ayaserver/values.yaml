@@ -11,7 +11,7 @@ allowLongHost: false
 image:
   # Built from this project's Dockerfile or blubber.yaml, and pushed to your registry.
   repository: ayaserver
-  # Empty: the chart's appVersion. A digest may follow, as in 0.2.0@sha256:...
+  # Empty: the chart's appVersion. A digest may follow, as in 0.3.0@sha256:...
   tag: ""
   pullPolicy: IfNotPresent
 

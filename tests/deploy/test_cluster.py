@@ -129,10 +129,12 @@ class TestReleases:
         notes = helm(cluster, "upgrade", "scaled", values={"mode": "Standard"}).stdout
         assert "kubectl delete -n models scaledobject scaled-predictor" in notes
 
-    def test_a_long_name_that_is_installed_can_be_upgraded(self, cluster):
+    def test_an_upgrade_checks_a_long_name_as_an_install_does(self, cluster):
         name = "a" * 48
         assert helm(cluster, "install", name, values={"allowLongHost": True}).returncode == 0
-        assert helm(cluster, "upgrade", name, values={"mode": "Standard"}).returncode == 0
+        refusal = helm(cluster, "upgrade", name, values={"mode": "Standard"}).stderr
+        assert "allowLongHost=true" in refusal
+        assert helm(cluster, "upgrade", name, values={"allowLongHost": True}).returncode == 0
 
     def test_the_notes_give_commands_that_a_shell_runs(self, cluster):
         values = {"server": {"apiKeySecret": {"name": "keys"}}}

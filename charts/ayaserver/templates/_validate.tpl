@@ -20,7 +20,7 @@ that contradict each other. Each check prints one line per problem, and all are 
   The name {{ quote $name }} has {{ len $name }} characters, and KServe's labels allow 48. Rename the release, or set fullnameOverride.
 {{ else if and (gt (len $name) 36) (include "ayaserver.knative" .) (or .Values.monitoring.alerts.enabled .Values.monitoring.dashboard.enabled) }}
   Knative hashes the pods' names when the service's has over 36 characters, so the alerts and the dashboard would not find them. Rename the release, or set fullnameOverride.
-{{ else if and (gt (len (print $name .Release.Namespace)) 52) (not (or .Values.allowLongHost (include "ayaserver.knative" .) (include "ayaserver.installed" . | fromJson))) }}
+{{ else if and (gt (len (print $name .Release.Namespace)) 52) (not (or .Values.allowLongHost (include "ayaserver.knative" .))) }}
   The name and the namespace have over 52 characters together, so KServe's host {{ $name }}-predictor-{{ .Release.Namespace }} would be too long for DNS. Set a shorter fullnameOverride, or allowLongHost=true if your KServe has another domainTemplate.
 {{ end }}
 {{ end }}
