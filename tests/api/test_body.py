@@ -50,7 +50,7 @@ def test_only_halves_of_escaped_pairs_are_replaced(text):
     assert parse_body(json.dumps({text: [text]}).encode()) == {expected: [expected]}
 
 
-def test_other_threads_get_turns_between_token_ids():
+def test_other_threads_can_run_between_token_ids():
     """The interpreter's lock can change hands only when Python code is called."""
     events = []
     sys.setprofile(lambda frame, event, argument: events.append(event))
@@ -59,6 +59,19 @@ def test_other_threads_get_turns_between_token_ids():
     finally:
         sys.setprofile(None)
     assert events.count("call") >= 1000
+
+
+def test_numbers_stay_as_they_were_written():
+    assert repr(parse_body(b'{"a": [2, 2.0, 1e3, -0.0]}')["a"]) == "[2, 2.0, 1000.0, -0.0]"
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_the_limits_hold_in_every_encoding(encoding):
+    looks_like_brackets = {"a": "\u225b\u5b22" * 100}  # in UTF-16, the bytes of [ and "
+    saved = json.dumps(looks_like_brackets, ensure_ascii=False).encode(encoding)
+    assert parse_body(saved) == looks_like_brackets
+    with pytest.raises(RequestError, match="nested"):
+        parse_body(("[" * 10**5).encode(encoding))
 
 
 def test_a_line_break_typed_inside_a_string_is_kept():

@@ -1,5 +1,7 @@
 import gzip
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -28,7 +30,7 @@ CLEAN = f"{request('a')}\n\n \t\n{request('b')}\n"
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.replace("\n", "\r").encode("utf-16-be"),
+        ("\ufeff" + CLEAN.replace("\n", "\r")).encode("utf-16-be"),
         CLEAN.rstrip().replace("POST", "post").replace("/v1", "/openai/v1").encode(),
         CLEAN.replace("\n{", "\n\ufeff{").encode(),
         gzip.compress(CLEAN.encode("utf-8-sig"), mtime=0),
@@ -42,10 +44,25 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     assert count_lines(str(tmp_path / "in")) == 2
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_a_file_in_another_encoding_is_refused_with_the_cause(tmp_path, encoding):
+    with pytest.raises(StartupError, match=r"--input .* neither UTF-8, nor UTF-16 with a byte"):
+        lines_of(tmp_path, CLEAN.encode(encoding))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_half_an_emoji_in_utf_16_is_replaced(tmp_path, encoding):
+    saved = ("\ufeff" + request("a", "x\ud83d!")).encode(encoding, "surrogatepass")
+    assert lines_of(tmp_path, saved) == lines_of(tmp_path, request("a", "x\ufffd!"))
+
+
 @pytest.mark.parametrize(
     ("bad", "said"),
     [
-        ("{'a': 1}", "The line is not JSON"),
+        (
+            "{'a': 1}",
+            "The line is not JSON: Expecting property name enclosed in double quotes, at col",
+        ),
         ("[1]", "one JSON object on one line"),
         ('{"body": {}}', "'custom_id' is required"),
         (request(True), "a text or an integer"),
@@ -96,6 +113,17 @@ def test_a_resumed_run_counts_the_failures_that_still_stand(tmp_path):
     finish(tmp_path / "out", lines_of(tmp_path, f"{CLEAN}oops\nmended"))
     again = finish(tmp_path / "out", lines_of(tmp_path, f"{CLEAN}oops\n{request('c')}"))
     assert (again.written, again.failed, again.failed_before) == (1, 0, 1)
+
+
+def test_results_that_version_0_2_0_stored_are_resumed_with_nothing_rerun(tmp_path):
+    """That version took its hashes after it had turned numbers such as 2.0 into integers."""
+    stored = Path(__file__).parent / "stored-0.2.0"
+    output = shutil.copy(stored / "results.jsonl", tmp_path / "out")
+    lines = list(read_lines(str(stored / "requests.jsonl")))
+    again = finish(output, lines)
+    assert (len(lines), again.written, again.earlier, again.failed_before) == (9, 0, set(), 2)
+    assert output.read_bytes() == (stored / "results.jsonl").read_bytes()
+    assert repr(lines[0].body["temperature"]) == "2.0"
 
 
 def test_a_moved_line_is_done_and_a_changed_one_is_not(tmp_path):

@@ -32,7 +32,7 @@ def reply(status):
     return web.json_response(body, status=status)
 
 
-def in_turn(*statuses):
+def in_order(*statuses):
     left = list(statuses)
 
     async def handler(_):
@@ -46,7 +46,7 @@ def in_turn(*statuses):
     [((429, 503, 502, 429, 200), 200), ((500, 500, 200), 200), ((500,), 500), ((400, 200), 400)],
 )
 def test_only_a_lines_own_faults_are_final(monkeypatch, statuses, final):
-    assert run(monkeypatch, in_turn(*statuses))[0][0] == final
+    assert run(monkeypatch, in_order(*statuses))[0][0] == final
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_only_a_lines_own_faults_are_final(monkeypatch, statuses, final):
 def test_what_would_fail_every_line_ends_the_run(monkeypatch, status, said):
     monkeypatch.setattr(remote, "OUTAGE_SECONDS", 0.05)
     with pytest.raises(StartupError, match=said):
-        run(monkeypatch, in_turn(status))
+        run(monkeypatch, in_order(status))
 
 
 def test_a_full_queue_is_not_hammered(monkeypatch):

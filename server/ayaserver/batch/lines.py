@@ -10,15 +10,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
+import webencodings
+
 from ayaserver.api import limits
-from ayaserver.api.http.body import parse_body
+from ayaserver.api.http.body import JSON_RULES, BodyError, MalformedError, NoObjectError, parse_body
 from ayaserver.errors import RequestError, StartupError
+from ayaserver.textfiles import unreadable
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 PRIORITY = 100
 _FIELDS = ("custom_id", "method", "url", "body")
 _STREAMING = ("stream", "stream_options")
 _SHAPE = '{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {...}}'
+_ONE_OBJECT = f"Each request must be one JSON object on one line, such as {_SHAPE}."
 
 
 @dataclass
@@ -34,6 +38,16 @@ class Line:
 
 def digest(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(json.dumps(parts).encode(), digest_size=10).digest())
+
+
+def _with_integers(value: Any) -> Any:
+    """`value` with 2 for each 2.0. Stored results hold the digests of lines in this form."""
+
+    def number(text: str) -> float | int:
+        exact = float(text)
+        return int(exact) if exact.is_integer() and abs(exact) < 2**53 else exact
+
+    return json.loads(json.dumps(value), parse_float=number)
 
 
 def count_lines(path: str) -> int:
@@ -71,8 +85,12 @@ def _open(path: str, files: ExitStack) -> TextIO:
     raw: Any = files.enter_context(open(path, "rb"))  # noqa: SIM115
     if raw.peek(2).startswith(b"\x1f\x8b"):
         raw = gzip.GzipFile(fileobj=raw)
-    encoding = json.detect_encoding(raw.peek(4)[:4])
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    start, found = webencodings.decode(raw.peek(4)[:4], "utf-8")
+    if "\0" in start:  # how UTF-32, or UTF-16 without its mark, comes out
+        raise unreadable(f"--input {path}", "it holds NUL characters")
+    # These codecs drop the mark. Bytes that are not UTF-8 are kept, to fail only their own line.
+    is_utf8 = found is webencodings.UTF8
+    encoding, errors = ("utf-8-sig", "surrogateescape") if is_utf8 else ("utf-16", "replace")
     return files.enter_context(io.TextIOWrapper(raw, encoding, errors))
 
 
@@ -82,15 +100,20 @@ def _parse(text: str) -> dict[str, Any]:
         raise RequestError(message, code="limit_exceeded")
     try:
         return parse_body(text.encode(errors="surrogateescape"))
-    except RequestError as error:
-        message = str(error).replace("The body", "The line").replace("line 1 column", "column")
-        if "must be a JSON object" in message or text.strip() in ("[", "{"):
-            message = f"Each request must be one JSON object on one line, such as {_SHAPE}."
-        raise RequestError(message, code=error.code) from None
+    except BodyError as error:
+        raise RequestError(_describe(error, text), code=error.code) from None
+
+
+def _describe(error: BodyError, text: str) -> str:
+    if isinstance(error, NoObjectError) or text.strip() in ("[", "{"):
+        return _ONE_OBJECT
+    if isinstance(error, MalformedError):
+        return f"The line is not JSON: {error.cause}, at column {error.column}. {JSON_RULES}"
+    return f"The line {error.problem}"
 
 
 def _fill(line: Line, given: dict[str, Any], used_ids: set[int]) -> None:
-    custom_id, body = given.get("custom_id"), given.get("body")
+    custom_id, body = _with_integers(given.get("custom_id")), given.get("body")
     if type(custom_id) not in (str, int):  # with true, the output could not be resumed from
         message = f"'custom_id' is required, and must be a text or an integer, as in {_SHAPE}."
         raise RequestError(message, code="missing_parameter")
@@ -106,7 +129,7 @@ def _fill(line: Line, given: dict[str, Any], used_ids: set[int]) -> None:
     if (used := digest(custom_id)) in used_ids:
         raise RequestError("An earlier line has this 'custom_id'.", code="duplicate_custom_id")
     used_ids.add(used)
-    line.digest = digest(custom_id, line.path, body)
+    line.digest = digest(custom_id, line.path, _with_integers(body))
     line.ignored = [name[:64] for name in given if name not in _FIELDS]
     line.body = {name: value for name, value in body.items() if name not in _STREAMING}
     if body.get("priority") is None:

@@ -7,11 +7,18 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import aiohttp
 import msgspec
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_result,
+    stop_after_attempt,
+    wait_exponential,
+)
 
 from ayaserver.batch.lines import Line
 from ayaserver.errors import StartupError
@@ -26,6 +33,17 @@ _CAUTIOUS_GROWTH = 1 / 8
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=3600)
 
 
+class _Reply(NamedTuple):
+    status: int  # 0 if none came
+    body: Any
+    retry_after: float = 0
+
+    @property
+    def is_put_off(self) -> bool:
+        """The server is full or away, which says nothing about the line."""
+        return self.status == 429 or self.status in _OUTAGE
+
+
 class _Window:
     """After a 429, as many requests as the server had taken. Answers widen it again."""
 
@@ -35,9 +53,9 @@ class _Window:
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
-        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        self._waiting.append(admitted := asyncio.get_running_loop().create_future())
         self._let_in()
-        await turn
+        await admitted
         try:
             yield
         finally:
@@ -46,9 +64,9 @@ class _Window:
 
     def _let_in(self) -> None:
         while self._waiting and self.open + 1 <= self.size:
-            if not (turn := self._waiting.popleft()).cancelled():
+            if not (admitted := self._waiting.popleft()).cancelled():
                 self.open += 1
-                turn.set_result(None)
+                admitted.set_result(None)
 
 
 class Remote:
@@ -57,50 +75,60 @@ class Remote:
         self._session, self._concurrency = session, concurrency
         self._window = _Window(concurrency)
         self._patience = FIRST_CONTACT_SECONDS
-        self._pauses = 0  # since the last answer
         self._growth = 1.0  # of the window, for each answer
         self._down_since: float | None = None
 
     async def answer(self, line: Line) -> tuple[int, Any]:
         """A final status and body. What is no fault of the line is waited out, or ends the run."""
-        data, failures = msgspec.json.encode(line.body), 0
+        retrying = AsyncRetrying(
+            retry=retry_if_result(lambda reply: reply.status == 500),
+            stop=stop_after_attempt(_TRIES),
+            retry_error_callback=_last_reply,
+        )
+        reply: _Reply = await retrying(self._deliver, line, msgspec.json.encode(line.body))
+        return reply.status, reply.body
+
+    async def _deliver(self, line: Line, data: bytes) -> _Reply:
+        """A line that is put off queues again. Only the last one open pauses, for all of them."""
+        retrying = AsyncRetrying(
+            retry=retry_if_result(lambda reply: reply.is_put_off and self._window.open == 1),
+            wait=self._pause,
+            before_sleep=_log_first_pause,
+        )
         while True:
             async with self._window.place():
-                status, body, retry_after = await self._post(line, data)
-                self._watch_outage(status, body)
-                if status == 429 or status in _OUTAGE:
-                    await self._back_off(body, retry_after)
-                elif status != 500 or (failures := failures + 1) == _TRIES:
-                    self._require_ours(status, body)
-                    self._window.size = min(self._window.size + self._growth, self._concurrency)
-                    self._pauses = 0
-                    return status, body
+                reply: _Reply = await retrying(self._try, line, data)
+                if not reply.is_put_off:
+                    return reply
+
+    async def _try(self, line: Line, data: bytes) -> _Reply:
+        reply, window = await self._post(line, data), self._window
+        self._watch_outage(reply.status, reply.body)
+        if reply.is_put_off:
+            window.size = max(1, min(window.size, window.open - 1))
+            self._growth = _CAUTIOUS_GROWTH if window.open > 1 else 1
+        else:
+            self._require_ours(reply.status, reply.body)
+            window.size = min(window.size + self._growth, self._concurrency)
+        return reply
 
     def _watch_outage(self, status: int, body: Any) -> None:
+        """The time runs for all lines together, from the first reply that showed the outage."""
         now = time.monotonic()
         self._down_since = (self._down_since or now) if status in _OUTAGE else None
         if self._down_since and now - self._down_since > self._patience:
             raise self._fatal(body, "Check the server, then start again to resume.")
 
-    async def _back_off(self, body: Any, retry_after: float) -> None:
-        """While others are under way, their end is the time to try again."""
-        self._window.size = max(1, min(self._window.size, self._window.open - 1))
-        if self._window.open > 1:
-            self._growth = _CAUTIOUS_GROWTH
-            return
-        if not self._pauses:
-            log.warning("Waiting for the server: %s", body["error"]["message"])
-        self._pauses, self._growth = self._pauses + 1, 1
-        pause = min(2.0 ** min(self._pauses, 10) / 4, LONGEST_PAUSE, self._patience / 4)
-        await asyncio.sleep(max(pause, retry_after) * random.uniform(1, 1.25))
+    def _pause(self, state: RetryCallState) -> float:
+        growing = wait_exponential(multiplier=0.5, max=min(LONGEST_PAUSE, self._patience / 4))
+        return max(growing(state), _last_reply(state).retry_after) * random.uniform(1, 1.25)
 
-    async def _post(self, line: Line, data: bytes) -> tuple[int, Any, float]:
-        """The status is 0 if no reply came."""
+    async def _post(self, line: Line, data: bytes) -> _Reply:
         try:
             async with self._session.post(self._root + line.path, data=data) as response:
                 status, content = response.status, await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
-            return 0, _error(str(error) or type(error).__name__), 0
+            return _Reply(0, _error(str(error) or type(error).__name__))
         self._patience = OUTAGE_SECONDS
         if status == 200 and (ignored := response.headers.get("x-ignored-fields")):
             line.ignored += map(unquote, ignored.split(","))
@@ -110,7 +138,8 @@ class Remote:
         except (ValueError, LookupError, TypeError):  # a proxy's page, or another program's
             body = _error(f"status {status}, {content[:200].decode(errors='replace')!r}")
         asked = response.headers.get("retry-after", "")
-        return status, body, min(int(asked), 300) if re.fullmatch("[0-9]{1,9}", asked) else 0
+        seconds = min(int(asked), 300) if re.fullmatch("[0-9]{1,9}", asked) else 0
+        return _Reply(status, body, seconds)
 
     def _require_ours(self, status: int, body: Any) -> None:
         """Else every line would be recorded as failed."""
@@ -124,6 +153,17 @@ class Remote:
     def _fatal(self, body: Any, way_out: str) -> StartupError:
         said = str(body["error"]["message"]).rstrip(".")
         return StartupError(f"No answer from --url {self._root}: {said}. {way_out}")
+
+
+def _last_reply(state: RetryCallState) -> _Reply:
+    assert state.outcome
+    reply: _Reply = state.outcome.result()
+    return reply
+
+
+def _log_first_pause(state: RetryCallState) -> None:
+    if state.attempt_number == 1:
+        log.warning("Waiting for the server: %s", _last_reply(state).body["error"]["message"])
 
 
 def _error(message: str) -> dict[str, Any]:

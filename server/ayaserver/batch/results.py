@@ -3,6 +3,7 @@
 Each result is appended in one write, under an id that holds the digest of its input line.
 """
 
+import codecs
 import fcntl
 import os
 import re
@@ -101,7 +102,7 @@ class ResultFile:
         length, data = 0, b"\n"
         for number, data in enumerate(self._file, 1):
             try:
-                if text := data.removeprefix(b"\xef\xbb\xbf").strip():
+                if text := data.removeprefix(codecs.BOM_UTF8).strip():
                     result = msgspec.json.decode(text, type=_Result)
                     ours = _ID.fullmatch(result.id)
                     key = int(ours[1], 16) if ours else digest(result.custom_id)

@@ -9,18 +9,17 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, closing
 from typing import Any
 
-from rich import progress
-from rich.console import Console
-
 from ayaserver import logs
 from ayaserver.batch.lines import Line, count_lines, read_lines
 from ayaserver.batch.results import ResultFile
 from ayaserver.batch.unserved import UnservedModels
 from ayaserver.logs import log
+from ayaserver.progress import polled_progress
 from ayaserver.settings import Settings
 from ayaserver.settings.fields import flags_of
+from ayaserver.tasks import cancelling
 
-_REPORT_SECONDS = 10
+_SYNC_SECONDS = 10
 _IGNORED_NAMED = 64
 _USED_WITHOUT_PORT = ("model_name", "chat_template", "reasoning_parser", "lora_modules")
 
@@ -51,23 +50,12 @@ class _Batch:
         self, settings: Settings, lines: Iterator[Line], results: ResultFile, total: int | None
     ) -> None:
         self._settings, self._lines, self._results, self._total = settings, lines, results, total
-        # Twice the slots, so that a line is already waiting whenever one ends.
+        # Twice the request slots, so that a line is already waiting whenever one ends.
         self._concurrency = settings.concurrency or 2 * settings.max_num_seqs
         self._replies = UnservedModels(results)
         self._skipped = 0
         self._ignored: set[str] = set()
         self.started = time.monotonic()
-        self._console = Console(stderr=True)
-        self._bar = progress.Progress(
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TextColumn("lines, {task.fields[failed]} failed"),
-            progress.TimeRemainingColumn(elapsed_when_finished=True),
-            console=self._console,
-            auto_refresh=False,
-            disable=settings.log_format == "json",
-        )
-        self._task = self._bar.add_task("", total=total, failed=0)
 
     def counts(self) -> dict[str, int | None]:
         results = self._results
@@ -90,16 +78,13 @@ class _Batch:
                 asyncio.create_task(self._work(pending, model.answer))
                 for _ in range(self._concurrency)
             ]
-            workers, report = asyncio.gather(*tasks), asyncio.create_task(self._report())
-            try:
-                with self._bar:
-                    ended, _ = await asyncio.wait((workers, report), return_when="FIRST_COMPLETED")
-                    self._draw()
+            workers, syncing = asyncio.gather(*tasks), asyncio.create_task(self._keep_syncing())
+            async with cancelling(workers, *tasks, syncing):
+                with polled_progress(
+                    "Batch progress", self._total, "lines", self._done, self.counts
+                ):
+                    ended, _ = await asyncio.wait((workers, syncing), return_when="FIRST_COMPLETED")
                 ended.pop().result()
-            finally:
-                for task in (*tasks, report):
-                    task.cancel()
-                await asyncio.gather(workers, *tasks, report, return_exceptions=True)
         self._replies.require_none()
 
     def _open(self) -> AbstractAsyncContextManager[Any]:
@@ -133,18 +118,13 @@ class _Batch:
                 self._ignored.add(name)
                 log.warning("%r has no effect in line %d, and perhaps others.", name, line.number)
 
-    async def _report(self) -> None:
-        for second in itertools.count(1):
-            await asyncio.sleep(1)
-            self._draw()
-            if second % _REPORT_SECONDS == 0:
-                await asyncio.to_thread(self._results.sync)
-                if self._bar.disable or not self._console.is_terminal:
-                    logs.event("batch progress", **self.counts())
+    async def _keep_syncing(self) -> None:
+        while True:
+            await asyncio.sleep(_SYNC_SECONDS)
+            await asyncio.to_thread(self._results.sync)
 
-    def _draw(self) -> None:
-        done = self._skipped + self._results.written
-        self._bar.update(self._task, completed=done, failed=self._results.failed, refresh=True)
+    def _done(self) -> int:
+        return self._skipped + self._results.written
 
 
 def _warn_of_unused(settings: Settings) -> None:

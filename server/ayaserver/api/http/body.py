@@ -14,43 +14,60 @@ _HIGH, _LOW = "u[dD][89abAB][0-9a-fA-F]{2}", "u[dD][c-fC-F][0-9a-fA-F]{2}"
 _ESCAPE = re.compile(rf"\\(?:\\|{_HIGH}\\{_LOW}|({_HIGH}|{_LOW}))")
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(set(range(256)) - set(_DEPTH_CHANGE))
+JSON_RULES = "JSON takes double quotes, and no comments, trailing commas or code fences."
+
+
+class BodyError(RequestError):
+    """`problem` is the message without its subject, for callers whose JSON is no body."""
+
+    def __init__(self, problem: str, code: str = "invalid_json") -> None:
+        super().__init__(f"The body {problem}", code=code)
+        self.problem = problem
+
+
+class MalformedError(BodyError):
+    def __init__(self, error: json.JSONDecodeError) -> None:
+        self.cause, self.column = error.msg.removesuffix(" at"), error.colno
+        place = f"line {error.lineno} column {self.column}"
+        super().__init__(f"is not JSON: {self.cause}, at {place}. {JSON_RULES}")
+
+
+class NoObjectError(BodyError):
+    def __init__(self) -> None:
+        super().__init__('must be a JSON object, such as {"prompt": "Hello"}.')
 
 
 def parse_body(data: bytes) -> dict[str, Any]:
-    text = _decode(data)
-    if not text.strip():
-        _refuse("The request has no body. Send a JSON object.")
-    _check_structure(text)
-    text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
     try:
-        # Not strict, so that a line break typed inside a string is accepted.
         value = json.loads(
-            text,
-            strict=False,
+            data,
+            cls=_Decoder,
+            strict=False,  # a line break typed inside a string is accepted
             parse_constant=_refuse_constant,
-            parse_float=_number,
+            parse_float=_finite_float,
             parse_int=_integer,
         )
+    except UnicodeDecodeError as error:
+        problem = f"is not valid {error.encoding.upper()} at byte {error.start}. Save it as UTF-8."
+        raise BodyError(problem) from None
     except json.JSONDecodeError as error:
-        problem = f"{error.msg.removesuffix(' at')}, at line {error.lineno} column {error.colno}"
-        _refuse(
-            f"The body is not JSON: {problem}. JSON takes double quotes, and no comments, "
-            "trailing commas or code fences."
-        )
+        raise MalformedError(error) from None
     except ValueError:
-        _refuse("The body holds a number that is too large.")
+        raise BodyError("holds a number that is too large.") from None
     if not isinstance(value, dict):
-        _refuse('The body must be a JSON object, such as {"prompt": "Hello"}.')
+        raise NoObjectError
     return value
 
 
-def _decode(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        return _well_formed(data.decode(encoding, "surrogatepass")).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        name = encoding.removesuffix("-sig").upper()
-        _refuse(f"The body is not valid {name} at byte {error.start}. Save it as UTF-8.")
+class _Decoder(json.JSONDecoder):
+    """Checks and mends the text that `json.loads` has made of the bytes, before it is parsed."""
+
+    def decode(self, text: str, *_: Any) -> Any:  # type: ignore[override]
+        text = _well_formed(text).lstrip("\ufeff")
+        if not text.strip():
+            raise RequestError("The request has no body. Send a JSON object.", code="invalid_json")
+        _check_structure(text)
+        return super().decode(_ESCAPE.sub(lambda m: r"\ufffd" if m[1] else m[0], text))
 
 
 def _well_formed(text: str) -> str:
@@ -68,10 +85,10 @@ def _check_structure(text: str) -> None:
     brackets = outside_strings.encode().translate(None, _NOT_BRACKETS)
     depths = accumulate(map(_DEPTH_CHANGE.__getitem__, brackets[: 2 * limits.CONTAINERS]))
     if max(depths, default=0) > limits.NESTING:
-        _refuse(f"The body is nested more than {limits.NESTING} levels deep.", "limit_exceeded")
+        raise BodyError(f"is nested more than {limits.NESTING} levels deep.", "limit_exceeded")
     if len(brackets) / 2 + outside_strings.count(":") > limits.CONTAINERS:
-        message = f"The body has more than {limits.CONTAINERS} arrays, objects and keys."
-        _refuse(message, "limit_exceeded")
+        problem = f"has more than {limits.CONTAINERS} arrays, objects and keys."
+        raise BodyError(problem, "limit_exceeded")
 
 
 def _integer(text: str) -> int:
@@ -79,17 +96,11 @@ def _integer(text: str) -> int:
     return int(text)
 
 
-def _number(text: str) -> float | int:
-    """JSON has one kind of number, so 100.0 is as good as 100."""
-    number = float(text)
-    if math.isinf(number):
+def _finite_float(text: str) -> float:
+    if math.isinf(number := float(text)):
         raise ValueError(text)
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return number
 
 
 def _refuse_constant(name: str) -> NoReturn:
-    _refuse(f"The body is not JSON: {name} is not a JSON number.")
-
-
-def _refuse(message: str, code: str = "invalid_json") -> NoReturn:
-    raise RequestError(message, code=code) from None
+    raise BodyError(f"is not JSON: {name} is not a JSON number.")
