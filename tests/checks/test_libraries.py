@@ -28,8 +28,8 @@ def test_a_target_must_be_in_every_bundle():
 
 
 def test_bitsandbytes_real_libraries_are_read():
-    assert read_rocm_builds(BITSANDBYTES, "gfx90a")[0]
-    ok, found = read_rocm_builds(BITSANDBYTES, "gfx803")
+    assert read_rocm_builds(BITSANDBYTES, "gfx90a", None)[0]
+    ok, found = read_rocm_builds(BITSANDBYTES, "gfx803", None)
     assert not ok
     assert "no code for gfx803 in libbitsandbytes_rocm" in found
 
@@ -55,7 +55,7 @@ def test_only_the_libraries_that_would_load_count(tmp_path, monkeypatch, rocm, o
 
 
 def test_bitsandbytes_without_rocm(tmp_path):
-    assert read_rocm_builds(tmp_path, "gfx90a") == (False, "has no ROCm library")
+    assert read_rocm_builds(tmp_path, "gfx90a", None) == (False, "has no ROCm library")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_library_that_kills_its_process_fails_only_its_check(tmp_path, monkeyp
     (tmp_path / "torch.py").write_text(
         "import os\nos.write(2, b'invalid device function')\nos.kill(os.getpid(), 9)"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     check = run_isolated("torch", None)
     assert not check.ok
     assert "SIGKILL (invalid device function)" in check.detail

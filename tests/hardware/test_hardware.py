@@ -96,6 +96,25 @@ def test_a_subprocess_sees_the_same_machine(monkeypatch, tmp_path):
     assert found.host.total_bytes == detect_host().total_bytes
 
 
+def test_a_subprocess_imports_nothing_from_the_working_directory(monkeypatch, tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('imported from the working directory')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(detect, "_DRIVER_FILES", (tmp_path,))
+    assert len(detect.detect_in_subprocess().gpus) == torch.cuda.device_count()
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [("raise RuntimeError('HIP error\\nmore')", "HIP error"), ("exit(3)", ".* status 3 .*")],
+)
+def test_a_subprocess_says_why_it_found_no_cards(monkeypatch, tmp_path, body, reason):
+    (tmp_path / "torch.py").write_text(f"def __getattr__(name): {body}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(detect, "_DRIVER_FILES", (tmp_path,))
+    with pytest.raises(StartupError, match=rf"^Cannot query the GPUs: {reason}\. Run"):
+        detect.detect_in_subprocess()
+
+
 @pytest.mark.parametrize(
     "files",
     [

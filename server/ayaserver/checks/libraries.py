@@ -4,16 +4,14 @@ Each runs as `python -m ayaserver.checks.libraries NAME [TARGET]`, since GPU cod
 built for a card can end the process that tries it. Without a target they try the cards present.
 """
 
-import json
 import os
 import re
-import signal
-import subprocess
 import sys
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from ayaserver import isolated
 from ayaserver.checks import Check
 from ayaserver.checks.bundles import bundled_targets
 from ayaserver.hardware.cards import Gpu
@@ -21,27 +19,21 @@ from ayaserver.units import GIB
 
 _SECONDS = 900  # compiling every kernel on a small machine takes minutes
 _LARGE_CACHE_GIB = 4  # with the context and the other inputs
-_RESULT = "result: "
 _GET_TORCH = "Use the ayaserver image, or install a build of torch for this card."
 _SLOWER = "The server runs slower references in place of kernels that fail."
 _WITHOUT_BITSANDBYTES = "int8 and NF4 work without it on the torch backend, but not on vLLM."
 
 
 def run_isolated(name: str, target: str | None) -> Check:
-    command = [sys.executable, "-P", "-m", __name__, name, *filter(None, [target])]
+    arguments = name, *filter(None, [target])
     try:
-        child = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        return Check(name, False, f"No answer in {_SECONDS} s. Look for GPU faults in `dmesg`.")
-    if results := re.findall(f"^{_RESULT}(.*)", child.stdout, re.MULTILINE):
-        return Check(name, *json.loads(results[-1]))
-    status = child.returncode
-    ending = signal.Signals(-status).name if status < 0 else f"status {status}"
-    last_words = child.stderr.strip().rpartition("\n")[2] or "no message"
-    way_out = f"To see all of its output, run: {' '.join(command)}"
-    return Check(name, False, f"The check ended with {ending} ({last_words}). {way_out}")
+        found = isolated.ask(__name__, *arguments, answer_type=tuple[bool, str], seconds=_SECONDS)
+    except isolated.NoAnswerError as error:
+        way_out = f"To see all of its output, run: {error.command}"
+        if error.hung:
+            way_out = "Look for GPU faults in `dmesg`."
+        return Check(name, False, f"The check {error}. {way_out}")
+    return Check(name, *found)
 
 
 def check_torch(target: str | None) -> tuple[bool, str]:
@@ -100,7 +92,7 @@ def check_bitsandbytes(target: str | None) -> tuple[bool, str]:
     return True, f"{name} quantizes on {device}."
 
 
-def read_rocm_builds(folder: Path, target: str, rocm: str | None = None) -> tuple[bool, str]:
+def read_rocm_builds(folder: Path, target: str, rocm: str | None) -> tuple[bool, str]:
     """bitsandbytes loads one library of ROCm's major version, so each of those needs the target.
 
     Where torch has no `rocm`, any library may be the one.
@@ -175,5 +167,4 @@ def _cards() -> dict[str, Gpu]:
 CHECKS = {"torch": check_torch, "bitsandbytes": check_bitsandbytes, "kernels": check_kernels}
 
 if __name__ == "__main__":
-    result = CHECKS[sys.argv[1]](sys.argv[2] if sys.argv[2:] else None)
-    print(f"\n{_RESULT}{json.dumps(result)}")
+    isolated.answer(CHECKS[sys.argv[1]](sys.argv[2] if sys.argv[2:] else None))

@@ -1,13 +1,10 @@
 """The cards that are present, as torch sees them."""
 
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from ayaserver import isolated
 from ayaserver.errors import StartupError
 from ayaserver.hardware.cards import Gpu, Hardware, identify
 from ayaserver.hardware.host import detect_host
@@ -45,15 +42,13 @@ def detect() -> Hardware:
 def detect_in_subprocess() -> Hardware:
     if not any(Path(path).exists() for path in _DRIVER_FILES):
         return Hardware(gpus=(), host=detect_host())  # spares the import of torch
-    command = [sys.executable, "-m", "ayaserver.hardware.detect"]
     try:
-        child = subprocess.run(command, capture_output=True, text=True, timeout=_DETECT_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise _undetected(f"the driver gave no answer in {_DETECT_SECONDS} s") from None
-    if child.returncode:
-        last_line = child.stderr.strip().rpartition("\n")[2]
-        raise _undetected(last_line or f"the probe ended with status {child.returncode}")
-    return msgspec.json.decode(child.stdout.splitlines()[-1], type=Hardware)
+        found = isolated.ask(__name__, answer_type=Hardware | str, seconds=_DETECT_SECONDS)
+    except isolated.NoAnswerError as error:
+        raise _undetected(f"the {'driver' if error.hung else 'probe'} {error}") from None
+    if isinstance(found, str):
+        raise StartupError(found)
+    return found
 
 
 def _bandwidth(gpu: Gpu, properties: Any) -> float | None:
@@ -70,6 +65,6 @@ def _undetected(reason: str) -> StartupError:
 
 if __name__ == "__main__":
     try:
-        print(msgspec.json.encode(detect()).decode())
+        isolated.answer(detect())
     except StartupError as failure:
-        sys.exit(str(failure.__context__).partition("\n")[0])
+        isolated.answer(str(failure))
