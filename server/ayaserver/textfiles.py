@@ -12,7 +12,8 @@ def decode(data: bytes, name: object) -> str:
     try:
         text, _ = webencodings.decode(data, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        raise unreadable(name, error.reason) from None
+        place = len(data) - len(error.object) + error.start  # `object` lacks the mark
+        raise unreadable(name, f"{error.reason} at byte {place:,}") from None
     if "\0" in text:  # how UTF-32, or UTF-16 without its mark, comes out
         raise unreadable(name, "it holds NUL characters")
     return text

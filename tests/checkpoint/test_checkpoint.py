@@ -201,6 +201,8 @@ def test_a_tokenizer_is_required(single):
     [
         (lambda data: codecs.BOM_UTF8 + data, "starts with a byte-order mark"),
         (lambda data: data.decode().encode("utf-16"), "starts with a byte-order mark"),
+        (lambda data: data.decode().encode("utf-16-le"), "is neither UTF-8"),
+        (lambda data: '{"é": 1}'.encode("cp1252"), "is neither UTF-8"),
         (lambda data: data[:40], "is not valid JSON"),
         (lambda data: b"[]", "is not valid JSON"),
         (lambda data: LFS, "is a Git LFS pointer"),
@@ -236,3 +238,10 @@ def test_an_mlx_checkpoint_is_refused_by_name(tmp_path):
     for keys in ({"quantization": mlx}, {"quantization": mlx, "quantization_config": mlx}):
         with pytest.raises(StartupError, match="MLX"):
             describe(write_config(tmp_path, **keys))
+
+
+def test_what_the_torch_backend_lacks_is_refused_there_with_the_way_out(single):
+    config = json.loads((single / "config.json").read_text()) | {"hidden_act": "gelu"}
+    (single / "config.json").write_text(json.dumps(config))
+    with pytest.raises(StartupError, match=r"does not implement .*gelu.*\. Use --backend vllm\.$"):
+        open_checkpoint(Settings(model_dir=str(single), backend="torch"))

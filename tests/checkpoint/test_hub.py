@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import pytest
 
@@ -16,12 +17,12 @@ from tests.support.checkpoints import make_checkpoint
 COMMITS = {"main": "a" * 40, "v2": "b" * 40}
 SCRIPT = """
 import json, sys
-from ayaserver import logs
+from ayaserver import logs, progress
 from ayaserver.errors import StartupError
-from ayaserver.checkpoint import checkpoint, hub
+from ayaserver.checkpoint import checkpoint
 from ayaserver.settings import Settings
 logs.configure("text")
-hub.PROGRESS_SECONDS = 0.05
+progress.LINE_SECONDS = 0.05
 flags = {"model_id": "org/model"} | json.loads(sys.argv[1])
 need_weights = flags.pop("need_weights", True)
 try:
@@ -34,11 +35,15 @@ print(found.folder.name, found.tokenizer_folder.name, len(found.shards))
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        hub, words = self.server, self.path.partition("?")[0].split("/")
+        hub, words = self.server, unquote(self.path.partition("?")[0]).split("/")
         if words[1:3] == ["api", "models"]:
             sizes = {name: len(data) for name, data in hub.files.items()} | hub.claimed_sizes
+            if words[5:6] == ["tree"]:
+                tree = [{"type": "file", "path": n, "size": s, "oid": n} for n, s in sizes.items()]
+                return self.reply(200, json.dumps(tree).encode())
             siblings = [{"rfilename": name, "size": size} for name, size in sizes.items()]
-            return self.reply(200, json.dumps({"id": "org/model", "siblings": siblings}).encode())
+            info = {"id": "org/model", "sha": words[-1], "siblings": siblings}
+            return self.reply(200, json.dumps(info).encode())
         if words[1:4] != ["org", "model", "resolve"]:
             return self.reply(404, X_Error_Code="RepoNotFound")
         commit, name = COMMITS.get(words[4], words[4]), "/".join(words[5:])
@@ -71,7 +76,8 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = make_checkpoint(tmp_path_factory.mktemp("hub"), shard_size="3MB")
-    named_template = {"additional_chat_templates/tool_use.jinja": b"{{ tools }}"}
+    # The client takes names as patterns, in which brackets mean something.
+    named_template = {"additional_chat_templates/tool_use[1].jinja": b"{{ tools }}"}
     return {path.name: path.read_bytes() for path in folder.iterdir()} | named_template
 
 
@@ -101,7 +107,7 @@ def hub(files, tmp_path):
 def test_only_what_serving_reads_is_fetched_and_only_once(hub, files):
     output = hub.open_model()
     assert hub.fetched == set(files)
-    assert "Downloaded " in output
+    assert "downloading mib_done=" in output
     assert "\r" not in output
     result = output.splitlines()[-1]
     assert result.endswith(f" {sum(name.endswith('.safetensors') for name in files)}")

@@ -82,7 +82,7 @@ def test_every_token_but_the_first_is_scored_once(count, bos):
         (None, "No such file"),
         (b" \n", "too little text"),
         (b"caf\xe9", "UTF-8.* byte 3"),
-        ("Merhaba".encode("utf-16-le"), "zero bytes"),
+        ("Merhaba".encode("utf-16-le"), "NUL characters"),
     ],
 )
 def test_a_bad_text_is_named(tiny, tmp_path, text, content, message):

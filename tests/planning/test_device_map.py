@@ -63,6 +63,13 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
     assert placed(str(tmp_path / "map")) == placed(SPLIT)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_another_encoding_is_named_as_the_cause(tmp_path, encoding):
+    (tmp_path / "map").write_bytes(f"# café\n{YAML}".encode(encoding))
+    with pytest.raises(StartupError, match="map is neither UTF-8"):
+        placed(str(tmp_path / "map"))
+
+
 @pytest.mark.parametrize(
     ("spec", "device"), [("cpu", "cpu"), ("CUDA:1", "cuda:1"), ("1", "cuda:1"), ("cuda", "cuda:0")]
 )

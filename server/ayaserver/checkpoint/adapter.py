@@ -1,30 +1,18 @@
 """Finds the LoRA adapters to serve: those of --lora_modules, and one beside the weights."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ayaserver import textfiles
 from ayaserver.checkpoint.files import read_json
-from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_adapter
+from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_FILES, read_adapter
+from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS as ADAPTER_WEIGHTS
 from ayaserver.errors import StartupError
 from ayaserver.logs import log
 from ayaserver.models.adapters import OWN_ADAPTER, Adapter
 from ayaserver.models.architecture import Architecture
 from ayaserver.settings import Settings
-
-ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, "adapter_model.bin")
-
-
-def refuse_lone_adapter(where: object, names: Collection[str]) -> None:
-    """`names` are the files of a folder, or of a repository on the Hub, given as the model."""
-    found = ", ".join(name for name in ADAPTER_FILES if name in names)
-    others = (name for name in names if name not in ADAPTER_FILES)
-    weights = any(name.endswith((".safetensors", "model.bin", ".index.json")) for name in others)
-    if found and not (weights and "config.json" in names):
-        raise StartupError(
-            f"{where} holds a LoRA adapter ({found}), not a whole model. Serve its base model, "
-            f"with --lora_modules NAME={where}."
-        )
 
 
 def find_adapters(
@@ -61,8 +49,8 @@ def warn_of_own_templates(adapters: Iterable[Adapter], tokenizer_folder: Path) -
 
 
 def _chat_template(folder: Path) -> object:
-    with suppress(OSError, UnicodeError):
-        return (folder / "chat_template.jinja").read_text(encoding="utf-8-sig").strip()
+    with suppress(OSError, StartupError):
+        return textfiles.read_text(folder / "chat_template.jinja").replace("\r\n", "\n").strip()
     with suppress(StartupError, KeyError, TypeError):
         found = read_json(folder / "tokenizer_config.json")["chat_template"]
         if isinstance(found, list):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ayaserver.checkpoint.adapter import find_adapters, refuse_lone_adapter, warn_of_own_templates
+from ayaserver.checkpoint.adapter import find_adapters, warn_of_own_templates
 from ayaserver.checkpoint.facts import (
     is_built_in,
     read_context_length,
@@ -18,6 +18,7 @@ from ayaserver.checkpoint.facts import (
 from ayaserver.checkpoint.files import check_plain_json, read_json, read_start, unreadable
 from ayaserver.checkpoint.orders import with_orders
 from ayaserver.checkpoint.outline import Outline, read_outline
+from ayaserver.checkpoint.peft import refuse_lone_adapter
 from ayaserver.checkpoint.shards import Headers, check_index, find_shards, read_headers
 from ayaserver.checkpoint.tensors import check_tensors, saved_formats
 from ayaserver.errors import StartupError
@@ -79,7 +80,7 @@ def _open(settings: Settings, need_weights: bool) -> Checkpoint:
     if not need_weights:
         return _with_sizes(checkpoint, settings)
     if checkpoint.unsupported and settings.backend == "torch":
-        raise StartupError(checkpoint.unsupported)
+        raise StartupError(f"{checkpoint.unsupported} {USE_VLLM}")
 
     tokenizer_folder = _download(settings, folder)
     _check_small_files(folder, tokenizer_folder)
@@ -158,7 +159,7 @@ def _runs_own_code(config: dict[str, Any], settings: Settings) -> bool:
 
 
 def _not_implemented(error: UnsupportedError) -> str:
-    return f"The torch backend does not implement {error}. {USE_VLLM}"
+    return f"The torch backend does not implement {error}."
 
 
 def _download(settings: Settings, folder: Path) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ayaserver import textfiles
 from ayaserver.errors import StartupError
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -42,9 +43,11 @@ def unreadable(path: Path, error: OSError) -> StartupError:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Read a JSON object, with or without a byte-order mark."""
+    data = read_start(path)
     try:
-        content = json.loads(read_start(path))
+        content = json.loads(textfiles.decode(data, path))
+    except StartupError as error:  # also where a download ends inside a character
+        raise StartupError(f"{error} If you did not edit it, download it again.") from None
     except (ValueError, RecursionError) as error:
         raise _broken(path, error) from None
     if not isinstance(content, dict):
@@ -62,7 +65,7 @@ def check_plain_json(path: Path) -> None:
         )
     try:
         msgspec.json.decode(content, type=dict[str, msgspec.Raw])  # quick on a large tokenizer
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         read_json(path)  # says what is wrong, or accepts Infinity as transformers does
 
 

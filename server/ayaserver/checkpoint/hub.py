@@ -1,7 +1,7 @@
 """Downloading a model from the Hugging Face Hub: only the files that serving reads."""
 
+import glob
 import shutil
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,12 +11,12 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import disable_progress_bars
 
-from ayaserver.checkpoint.adapter import refuse_lone_adapter
-from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, refuse_lone_adapter
 from ayaserver.checkpoint.shards import INDEX, SINGLE, no_safetensors, shard_names
 from ayaserver.errors import StartupError
 from ayaserver.logs import event, log
-from ayaserver.units import readable
+from ayaserver.progress import polled_progress
+from ayaserver.units import MIB, readable
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -27,7 +27,6 @@ TOKENIZER_FILES = (
     "chat_template.json",
 )
 NAMED_TEMPLATES = "additional_chat_templates/"  # such as `tool_use` and `rag`
-PROGRESS_SECONDS = 10.0
 
 
 def fetch_config(model_id: str, revision: str | None) -> Path:
@@ -58,9 +57,7 @@ def fetch_own_adapter(model_id: str, folder: Path, *, weights: bool) -> None:
             hub.hf_hub_download(model_id, name, revision=folder.name)
 
 
-def fetch_files(
-    model_id: str, folder: Path, *, weights: bool, tokenizer: bool, code: bool = False
-) -> None:
+def fetch_files(model_id: str, folder: Path, *, weights: bool, tokenizer: bool, code: bool) -> None:
     """Add files to a folder from `fetch_config`."""
     commit = folder.name  # so that a push during the download cannot mix two revisions
     with _explained(model_id, commit):
@@ -100,27 +97,24 @@ def _download(model_id: str, folder: Path, sizes: dict[str, int]) -> None:
             "larger volume."
         )
     event(f"Downloading {readable(total)}", model=model_id, files=len(sizes))
-    with _progress(folder.parent.parent / "blobs", total):
-        for name in sizes:
-            hub.hf_hub_download(model_id, name, revision=folder.name)
+    blobs = folder.parent.parent / "blobs"
+    before = _stored(blobs)
+    with polled_progress(
+        "Downloading", total // MIB, "mib", lambda: max(0, _stored(blobs) - before) // MIB
+    ):
+        # One file at a time, since each takes buffers out of the pod's memory.
+        patterns = [glob.escape(name) for name in sizes]
+        hub.snapshot_download(
+            model_id, revision=folder.name, allow_patterns=patterns, max_workers=1
+        )
 
 
-@contextmanager
-def _progress(blobs: Path, total: int) -> Iterator[None]:
-    def stored() -> int:
-        return sum(path.stat().st_size for path in blobs.glob("*"))
-
-    def report() -> None:
-        while not finished.wait(PROGRESS_SECONDS):
-            with suppress(FileNotFoundError):  # a file is renamed when it is complete
-                event(f"Downloaded {readable(max(0, stored() - before))} of {readable(total)}")
-
-    before, finished = stored(), threading.Event()
-    threading.Thread(target=report, daemon=True).start()
-    try:
-        yield
-    finally:
-        finished.set()
+def _stored(blobs: Path) -> int:
+    size = 0
+    for path in blobs.glob("*"):
+        with suppress(FileNotFoundError):  # a file is renamed when it is complete
+            size += path.stat().st_size
+    return size
 
 
 @contextmanager

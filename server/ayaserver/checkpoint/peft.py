@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ayaserver.models.config import Config
 from ayaserver.models.weights import layer_name
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ADAPTER
+ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, "adapter_model.bin")
 MAX_RANK = 512
 
 _MERGE = "Merge it into its base model with PEFT's merge_and_unload, and serve the result."
@@ -49,6 +50,18 @@ _BRANDS = {
     "qwen": "qwen",
     "granite": "granite",
 }
+
+
+def refuse_lone_adapter(where: object, names: Collection[str]) -> None:
+    """`names` are the files of a folder, or of a repository on the Hub, given as the model."""
+    found = ", ".join(name for name in ADAPTER_FILES if name in names)
+    others = (name for name in names if name not in ADAPTER_FILES)
+    weights = any(name.endswith((".safetensors", "model.bin", ".index.json")) for name in others)
+    if found and not (weights and "config.json" in names):
+        raise StartupError(
+            f"{where} holds a LoRA adapter ({found}), not a whole model. Serve its base model, "
+            f"with --lora_modules NAME={where}."
+        )
 
 
 def read_adapter(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ayaserver.checkpoint.shards import Headers, some
 from ayaserver.errors import StartupError
-from ayaserver.formats import DENSE, OWN, OwnFormat
+from ayaserver.formats import DENSE, OwnFormat
 from ayaserver.formats.format import FLOATS, Expected
 from ayaserver.formats.saved import saved_format, stated_format
 from ayaserver.models.architecture import Architecture
@@ -54,11 +54,9 @@ def check_tensors(
     tensors: Headers,
     model: Architecture,
     quantization: str,
-    formats: Mapping[str, OwnFormat] | None = None,
+    formats: Mapping[str, OwnFormat],
 ) -> None:
     """Require exactly the tensors that the config implies, in their shapes and types."""
-    if formats is None:
-        formats = _by_tensors(dict.fromkeys(_matrices(model), OWN[quantization]), tensors)
     expected = _expected(model, formats, tensors)
     spare = ("inv_freq", *{ending for format in formats.values() for ending in format.spare})
     advice = "config.json and the weights must come from the same model: download both again."

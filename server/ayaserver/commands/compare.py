@@ -1,6 +1,5 @@
 """`ayaserver compare`: what a weight format costs on the user's own texts."""
 
-import codecs
 import json
 import math
 from dataclasses import asdict, replace
@@ -10,7 +9,8 @@ import torch
 from rich.console import Console
 from rich.table import Column, Table
 
-from ayaserver.checkpoint.checkpoint import USE_VLLM, Checkpoint, open_checkpoint
+from ayaserver import textfiles
+from ayaserver.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ayaserver.engine import comparing
 from ayaserver.engine.comparing import Difference, Passages
 from ayaserver.errors import StartupError
@@ -51,17 +51,9 @@ def run(settings: Settings) -> int:
 
 def _read(name: str) -> str:
     try:
-        data = Path(name).read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = textfiles.read_text(Path(name))
     except OSError as error:
         raise StartupError(f"{name} cannot be read: {error.strerror}. Check --texts.") from None
-    except UnicodeDecodeError as error:
-        raise StartupError(
-            f"{name} is not UTF-8 text, at byte {error.start:,}. Save it as UTF-8."
-        ) from None
-    if "\0" in text:  # as UTF-16 without its mark reads
-        raise StartupError(f"{name} is not UTF-8 text: it has zero bytes. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -87,7 +79,7 @@ def _open_both(settings: Settings) -> list[Model]:
         if each.unsupported:
             raise StartupError(
                 f"compare covers what the torch backend serves, and not {each.folder}. "
-                + each.unsupported.removesuffix(f" {USE_VLLM}")
+                + each.unsupported
             )
     longest = min(PASSAGE_TOKENS, checkpoint.max_positions, other.max_positions)
     if (length := settings.max_model_len or longest) < 2:
@@ -134,8 +126,8 @@ def _require_room(models: list[Model], tokens: int) -> None:
                 + offload * bool(hardware.gpus)
             )
         assert checkpoint.architecture
-        rows = tokens + (checkpoint.vocab_size if index == 0 else 0)  # the first one's head waits
-        kept += rows * checkpoint.architecture.hidden_size * ITEMSIZE[plan.dtype]
+        vectors = tokens + (checkpoint.vocab_size if index == 0 else 0)  # the first head waits too
+        kept += vectors * checkpoint.architecture.hidden_size * ITEMSIZE[plan.dtype]
     if kept > hardware.host.free_bytes:
         raise StartupError(
             f"Comparing {tokens:,} tokens takes {readable(kept)} of the host's memory, and "

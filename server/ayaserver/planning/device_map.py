@@ -5,6 +5,7 @@ import json
 import os
 import re
 
+from ayaserver import textfiles
 from ayaserver.errors import StartupError
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.weights import (
@@ -33,7 +34,7 @@ def read_device_map(spec: str) -> dict[str, object]:
     if spec.lower() in ("balanced", "balanced_low_0", "sequential"):
         raise StartupError(f"--device_map has no strategy {spec!r}. Use auto, or give a map.")
     if spec.startswith(("{", "[")):
-        return _parse(spec.encode(errors="replace"), "--device_map")
+        return _parse(spec, "--device_map")
     try:
         with open(os.path.expanduser(spec), "rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -44,18 +45,19 @@ def read_device_map(spec: str) -> dict[str, object]:
         ) from None
     if len(content) > _MAX_FILE_BYTES:
         raise StartupError(f"--device_map {spec} is over 1 MiB, so it cannot be a device map.")
-    return _parse(content, f"--device_map {spec}")
+    source = f"--device_map {spec}"
+    return _parse(textfiles.decode(content, source), source)
 
 
-def _parse(content: bytes, source: str) -> dict[str, object]:
+def _parse(text: str, source: str) -> dict[str, object]:
     import yaml
 
     try:
         try:
             # Pairs, since a module that is named twice would otherwise lose a device silently.
-            pairs = json.loads(content, object_pairs_hook=tuple)
+            pairs = json.loads(text, object_pairs_hook=tuple)
         except ValueError:
-            node = yaml.compose(content, yaml.SafeLoader)
+            node = yaml.compose(text, yaml.SafeLoader)
             pairs = None
             if isinstance(node, yaml.MappingNode):
                 pairs = tuple((key.value, value.value) for key, value in node.value)
