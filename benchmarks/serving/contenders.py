@@ -15,7 +15,7 @@ from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, MAX_
 GREEDY = ("one", "16", "64", "articles", "steady")
 ADAPTED = ("16-lora",)
 PLAIN = tuple(name for name in WORKLOADS if name not in ADAPTED)
-GUESSED = ("1-right", "1-wrong", "16-right", "16-wrong")
+DRAFTED = ("1-right", "1-wrong", "16-right", "16-wrong")
 # With their scales, to tell what fits together.
 WEIGHT_BYTES = {"int8": 1.0, "FP8": 1.0, "NF4": 0.5625, "GPTQ": 0.53125}
 
@@ -47,10 +47,10 @@ def _quantized(base: Contender, weights: str, *flags: str, **changes: Any) -> Co
 
 
 def _lookup(method: str) -> Contender:
-    """With as many guesses a step as ours."""
+    """With as many draft tokens a step as ours."""
     lookup = {"method": method, "num_speculative_tokens": 15}
     flag = json.dumps(lookup | {"prompt_lookup_min": 2, "prompt_lookup_max": 5})
-    return _kind(VLLM, method, f"--speculative-config={flag}", workloads=GUESSED, large=False)
+    return _kind(VLLM, method, f"--speculative-config={flag}", workloads=DRAFTED, large=False)
 
 
 CONTENDERS = {
@@ -60,7 +60,7 @@ CONTENDERS = {
     "ayaserver-fp8": _quantized(OURS, "FP8", "--quantization=fp8"),
     "ayaserver-gptq": _quantized(OURS, "GPTQ", variant="gptq"),
     "ayaserver-auto": _kind(
-        OURS, "speculating", "--speculation=auto", workloads=(*GUESSED, "64-wrong")
+        OURS, "speculating", "--speculation=auto", workloads=(*DRAFTED, "64-wrong")
     ),
     "ayaserver-lora": _kind(OURS, "LoRA", workloads=("16", *ADAPTED), variant="lora", large=False),
     "ayaserver-vllm": Contender(

@@ -126,7 +126,7 @@ _SCHEMA = {"name": "text", "schema": {"type": "object", "additionalProperties": 
 SCHEMA = {"ignore_eos": False, "response_format": {"type": "json_schema", "json_schema": _SCHEMA}}
 _KINDS = {"plain": {}, "penalties": PENALTIES, "schema": SCHEMA}
 # A random model never repeats itself when hot.
-_LUCK = {"right": (400, {}), "wrong": (200, {"temperature": 2})}
+_DRAFT_OUTCOMES = {"right": (400, {}), "wrong": (200, {"temperature": 2})}
 
 WORKLOADS = {
     "one": Workload("one request", 1, 8, 100),
@@ -148,10 +148,10 @@ WORKLOADS = {
         for kind, more in _KINDS.items()
     },
     **{
-        f"{count}-{luck}": Workload(
-            f"{count}, guesses {luck}", count, 128, out, False, (more,), luck == "right"
+        f"{count}-{outcome}": Workload(
+            f"{count}, drafts {outcome}", count, 128, out, False, (more,), outcome == "right"
         )
         for count in (1, 16, 64)
-        for luck, (out, more) in _LUCK.items()
+        for outcome, (out, more) in _DRAFT_OUTCOMES.items()
     },
 }

@@ -27,8 +27,8 @@ class Adapter:
     name: str
     folder: Path
     rank: int  # the largest
-    updates: tuple[MatrixUpdate, ...] = ()  # unknown for a family that only vLLM serves
-    varies: bool = False  # its config gives some matrices a rank or an alpha of their own
+    updates: tuple[MatrixUpdate, ...]  # none are known for a family that only vLLM serves
+    varies: bool  # its config gives some matrices a rank or an alpha of their own
 
 
 @dataclass(frozen=True)

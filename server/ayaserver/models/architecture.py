@@ -29,9 +29,9 @@ class Architecture:
     embedding_scale: float
     residual_scale: float
     logit_scale: float
-    biased: tuple[str, ...] = ()  # the matrices that have a bias, as in `linear_shapes`
+    biased: tuple[str, ...]  # the matrices that have a bias, as in `linear_shapes`
     # Normalizes each head of Q and K before RoPE: with gains that all heads share, or their own.
-    head_norm: Literal["shared", "own"] | None = None
+    head_norm: Literal["shared", "own"] | None
 
     def linear_shapes(self) -> dict[str, tuple[int, int]]:
         """One layer's linear weights, as [out, in], by their names in a checkpoint."""

@@ -13,7 +13,7 @@ from ayaserver.units import GIB, MIB
 
 GPU_RUNTIME_BYTES = 768 * MIB  # the driver's context and the BLAS workspaces
 CPU_RUNTIME_BYTES = 256 * MIB
-GRAPH_BYTES = 256 * MIB  # for steps of up to MATMUL_TOKENS rows
+GRAPH_BYTES = 256 * MIB  # for steps of up to MATMUL_TOKENS tokens
 LONG_GRAPH_BYTES = 13 * MIB  # the driver's share of each further graph
 BYTES_PER_LOGIT = 12
 BYTES_PER_COUNT = 2
@@ -89,9 +89,9 @@ class Footprint:
 
     def graphs(self, max_num_seqs: int) -> int:
         """Graphs cannot share the memory of plain steps, so long ones need as much again."""
-        long_steps = [rows for rows in graph_sizes(max_num_seqs) if rows > MATMUL_TOKENS]
+        long_steps = [tokens for tokens in graph_sizes(max_num_seqs) if tokens > MATMUL_TOKENS]
         is_packed = self.quantization != DENSE.name
-        if not long_steps and not (is_packed and self.itemsize == 4):  # no product in float32
+        if not long_steps and not (is_packed and self.itemsize == 4):  # no matmul kernel in float32
             return GRAPH_BYTES
         model = self.model
         values = sum(long_steps) * model.hidden_size  # each graph keeps its result
@@ -106,6 +106,6 @@ class Footprint:
 
     def logits(self, max_num_seqs: int) -> int:
         """With each request's count of each token, for its penalties, and speculation's state."""
-        rows = max(max_num_seqs, SCORING_TOKENS)
-        each_token = rows * BYTES_PER_LOGIT + max_num_seqs * BYTES_PER_COUNT
+        positions = max(max_num_seqs, SCORING_TOKENS)
+        each_token = positions * BYTES_PER_LOGIT + max_num_seqs * BYTES_PER_COUNT
         return each_token * self.model.vocab_size + self.speculation_bytes

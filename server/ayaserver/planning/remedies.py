@@ -45,19 +45,19 @@ def plan_with_remedies(
     at_four_bits = _cache_at_four_bits(settings, checkpoint, hardware, plan.backend)
     return replace(
         plan,
-        remedies=fitting_flags(plan, settings, checkpoint, hardware, backend_for, fixed),
-        gpus_needed=fitting_gpus(settings, checkpoint, hardware, plan.backend),
+        remedies=_fitting_flags(plan, settings, checkpoint, hardware, backend_for, fixed),
+        gpus_needed=_fitting_gpus(settings, checkpoint, hardware, plan.backend),
         four_bit_kv_tokens=None if "quantization" in fixed else at_four_bits,
     )
 
 
-def fitting_flags(
+def _fitting_flags(
     plan: Plan,
     settings: Settings,
     checkpoint: Checkpoint,
     hardware: Hardware,
     backend_for: BackendFor,
-    fixed: Container[str] = (),
+    fixed: Container[str],
 ) -> tuple[Remedy, ...]:
     """Try each lever alone, then with others, leaving out any set that holds a smaller one."""
 
@@ -73,13 +73,13 @@ def fitting_flags(
     levers = [(cost, flag, values) for cost, flag, values in levers if values and flag not in fixed]
     found: list[tuple[set[str], Remedy]] = []
     for size in range(1, MAX_FLAGS + 1):
-        for group in combinations(levers, size):
-            changes = {flag: values[-1] for _, flag, values in group}
+        for chosen in combinations(levers, size):
+            changes = {flag: values[-1] for _, flag, values in chosen}
             if len(changes) < size or (size > 1 and any(f <= set(changes) for f, _ in found)):
                 continue
             if not (fitted := attempt(changes)):
                 continue
-            for _, flag, values in group:  # ease each flag as far as still fits
+            for _, flag, values in chosen:  # ease each flag as far as still fits
                 for value in values[:-1]:
                     if milder := attempt(changes | {flag: value}):
                         changes[flag], fitted = value, milder
@@ -87,13 +87,13 @@ def fitting_flags(
             remedy = Remedy(
                 flags=tuple(word for k, v in changes.items() for word in (f"--{k}", str(v))),
                 kv_cache_tokens=fitted.kv_cache_tokens,
-                cost="; ".join(cost for cost, _, _ in group),
+                cost="; ".join(cost for cost, _, _ in chosen),
             )
             found.append((set(changes), remedy))
     return tuple(remedy for _, remedy in found[:MAX_REMEDIES])
 
 
-def fitting_gpus(
+def _fitting_gpus(
     settings: Settings, checkpoint: Checkpoint, hardware: Hardware, backend: str
 ) -> int | None:
     """How many cards fit with the same flags, if adding empty ones like the first would help."""

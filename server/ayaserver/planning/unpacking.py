@@ -11,7 +11,7 @@ from ayaserver.hardware.cards import Hardware, Spec, identify
 from ayaserver.models.weights import weights_by_module
 from ayaserver.planning.plan import Plan
 
-# For each weight, in the leanest product of up to 16 rows, as `python -m benchmarks.amd` counts.
+# For each weight, in the leanest matmul of up to 16 tokens, as `python -m benchmarks.amd` counts.
 VALU_INSTRUCTIONS = {
     "float16": {"int8": 1.45, "fp8": 2.45, "int4": 1.67, "nf4": 4.02},
     "bfloat16": {"int8": 1.7, "fp8": 4.45, "int4": 2.67, "nf4": 4.02},
