@@ -81,5 +81,5 @@ def _torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
         if asked
     ]
     if checkpoint.unsupported:
-        reasons.append(checkpoint.unsupported.removesuffix(f" {USE_VLLM}").rstrip("."))
+        reasons.append(checkpoint.unsupported.rstrip("."))
     return reasons

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ayaserver.checkpoint.adapter import ADAPTER_FILES
 from ayaserver.checkpoint.checkpoint import Checkpoint
+from ayaserver.checkpoint.peft import ADAPTER_FILES
 from ayaserver.checkpoint.shards import INDEX
 from ayaserver.errors import StartupError
 from ayaserver.models.adapters import OWN_ADAPTER

@@ -6,7 +6,7 @@ Nothing here imports vLLM, so that a refusal is quick and `plan` can give it too
 from collections.abc import Sequence
 
 from ayaserver import formats
-from ayaserver.checkpoint.checkpoint import USE_VLLM, Checkpoint
+from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.errors import StartupError
 from ayaserver.formats.saved import needs_fp8
 from ayaserver.hardware.cards import Gpu, identify
@@ -70,8 +70,8 @@ def _refuse_fp8(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu])
         f"needs FP8, which {card.name} ({card.target}) lacks, to run on vLLM: it came with gfx942 "
         "(MI300)."
     )
-    on_torch = checkpoint.unsupported or "The torch backend runs FP8 weights on any card. "
-    instead = f"{on_torch.removesuffix(USE_VLLM)}With vLLM, use nf4, or an AWQ or GPTQ checkpoint."
+    on_torch = checkpoint.unsupported or "The torch backend runs FP8 weights on any card."
+    instead = f"{on_torch} With vLLM, use nf4, or an AWQ or GPTQ checkpoint."
     if formats.find(settings.quantization).needs_fp8:
         raise StartupError(f"--quantization {settings.quantization} {lacks} {instead}")
     if needs_fp8(checkpoint.config):
