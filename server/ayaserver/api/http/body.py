@@ -62,7 +62,7 @@ def parse_body(data: bytes) -> dict[str, Any]:
 class _Decoder(json.JSONDecoder):
     """Checks and mends the text that `json.loads` has made of the bytes, before it is parsed."""
 
-    def decode(self, text: str, *_: Any) -> Any:  # type: ignore[override]
+    def decode(self, text: str, *_: Any) -> Any:
         text = _well_formed(text).lstrip("\ufeff")
         if not text.strip():
             raise RequestError("The request has no body. Send a JSON object.", code="invalid_json")
