@@ -12,7 +12,7 @@ from kserve.protocol.grpc.interceptors import ExceptionToStatusInterceptor
 from kserve.protocol.grpc.servicer import InferenceServicer
 
 from ayaserver.api import limits
-from ayaserver.api.kserve_bodies import ONE_PROMPT
+from ayaserver.api.http.kserve_bodies import ONE_PROMPT
 from ayaserver.errors import EngineDeadError, GenerationError, RequestError, StartupError
 from ayaserver.settings import Settings
 

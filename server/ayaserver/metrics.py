@@ -94,9 +94,9 @@ class Metrics:
             (counter, "num_preemptions", "Requests put back in the queue.", stats.preemptions),
             (counter, "prefix_cache_queries", "Tokens sought in the cache.", stats.prefix_queries),
             (counter, "prefix_cache_hits", "Tokens found in the cache.", stats.prefix_hits),
-            (counter, "spec_decode_num_drafts", "A request's steps with guesses.", stats.drafts),
-            (counter, "spec_decode_num_draft_tokens", "Guesses checked.", stats.draft_tokens),
-            (counter, "spec_decode_num_accepted_tokens", "Right guesses.", stats.accepted_tokens),
+            (counter, "spec_decode_num_drafts", "Steps that had a draft.", stats.drafts),
+            (counter, "spec_decode_num_draft_tokens", "Draft tokens.", stats.draft_tokens),
+            (counter, "spec_decode_num_accepted_tokens", "Accepted ones.", stats.accepted_tokens),
         ):
             family = kind(f"vllm:{name}", meaning, labels=names)
             family.add_metric(values, value)

@@ -11,7 +11,7 @@ import psutil
 from kserve.protocol.infer_type import to_http_parameters
 
 from ayaserver import logs
-from ayaserver.api.kserve_bodies import ONE_PROMPT
+from ayaserver.api.http.kserve_bodies import ONE_PROMPT
 from ayaserver.api.service import Service
 from ayaserver.backends.choose import create_backend
 from ayaserver.checkpoint.arrival import wait_for_folder
@@ -19,6 +19,7 @@ from ayaserver.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ayaserver.contract import Backend, Capacity
 from ayaserver.errors import RequestError, StartupError
 from ayaserver.settings import Settings
+from ayaserver.tasks import cancelling
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
 
 _EXIT_SECONDS = 5  # a killed process takes a while to give back its memory
@@ -85,10 +86,8 @@ class AyaModel(kserve.Model):
             create_backend, self._settings, checkpoint
         )
         starting = asyncio.create_task(backend.start())
-        try:
+        async with cancelling(starting):
             capacity, tokenizer = await asyncio.gather(starting, self._load_tokenizer(checkpoint))
-        finally:
-            starting.cancel()
         # Else each full collection would stall all streams to walk the libraries' objects.
         gc.freeze()
         self._service.attach(backend, capacity, tokenizer, checkpoint)

@@ -23,14 +23,15 @@ from kserve.model_server import app
 from kserve.protocol.dataplane import DataPlane
 
 from ayaserver import logs
-from ayaserver.api import routes
-from ayaserver.api.connections import Door
+from ayaserver.api.http import routes
+from ayaserver.api.http.connections import Acceptor
 from ayaserver.api.service import Service
 from ayaserver.errors import EngineDeadError, GenerationError
 from ayaserver.grpc_server import GrpcServer
 from ayaserver.logs import log
 from ayaserver.model import AyaModel
 from ayaserver.settings import Settings
+from ayaserver.tasks import cancel
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 _FLUSH_SECONDS = 2.0  # for last words to reach clients once the engine has gone
@@ -103,20 +104,22 @@ class Server(kserve.ModelServer):
         rest._add_middlewares = lambda app: None  # they only time requests, for a log we drop
         rest._add_exception_handlers = _add_exception_handlers
         rest._server.capture_signals = contextlib.nullcontext
-        rest._server.startup = functools.partial(self._open_door, rest._server.startup)
+        rest._server.startup = functools.partial(self._start_acceptor, rest._server.startup)
         rest.config.ws = "none"
         if self._settings.event_loop != "asyncio":
             import uvloop
 
             asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 
-    async def _open_door(self, startup: Callable[..., Awaitable[None]], sockets: object) -> None:
-        """uvicorn starts with no socket of its own, and closes the door as it would a listener."""
+    async def _start_acceptor(
+        self, startup: Callable[..., Awaitable[None]], sockets: object
+    ) -> None:
+        """uvicorn starts with no socket of its own, and closes the acceptor as a listener."""
         await startup(sockets=[])
         server = self._rest_server._server
         state = {"server_state": server.server_state, "app_state": server.lifespan.state}
         server.servers.append(
-            Door(self._listener, server.config.ssl, config=server.config, **state)
+            Acceptor(self._listener, server.config.ssl, config=server.config, **state)
         )
 
     def register_signal_handler(self) -> None:
@@ -156,12 +159,13 @@ class Server(kserve.ModelServer):
         if model.done() or http.done():
             self._failure = (model if model.done() else http).exception()
 
-        model.cancel()
-        await self._model.close()  # fails whatever is still open, so that its client is told
+        # Closing fails whatever is still open, so that its client is told. It does not wait for
+        # the cancelling, which may end a starting engine before its workers have been listed.
+        await asyncio.gather(cancel(model), self._model.close())
         # Slow readers may use the rest of the grace period.
         uvicorn.config.timeout_graceful_shutdown = max(deadline - time.monotonic(), _FLUSH_SECONDS)
         uvicorn.should_exit = True
-        await asyncio.gather(http, model, return_exceptions=True)
+        await asyncio.gather(http, return_exceptions=True)
 
     async def _finish(self, requests: set[asyncio.Task], model: asyncio.Task) -> None:
         grace = self._settings.grace_period

@@ -6,12 +6,17 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 
+async def cancel(*tasks: asyncio.Future[Any]) -> None:
+    """Cancel what still runs, and wait for its clean-up. Their errors are dropped."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
 @asynccontextmanager
 async def cancelling(*tasks: asyncio.Future[Any]) -> AsyncIterator[None]:
-    """Cancel what still runs at the end of the block, and wait for its clean-up."""
+    """`cancel` these at the end of the block."""
     try:
         yield
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel(*tasks)

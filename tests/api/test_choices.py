@@ -6,13 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from ayaserver.api.choices import Choice
-from ayaserver.api.fields import read_request
-from ayaserver.api.jobs import make_job
-from ayaserver.api.requests import ChatRequest, CompletionRequest
-from ayaserver.api.served import ServedModel
+from ayaserver.api.prepare.served import ServedModel
 from ayaserver.contract import Logprobs, Output
 from ayaserver.metrics import Metrics
 from ayaserver.text.tokenizer import Tokenizer
+from tests.support.jobs import job_for
 from tests.text.conftest import cohere_like, sentencepiece_like
 
 CHAT = [{"role": "user", "content": "b"}]
@@ -22,9 +20,14 @@ A, B = sentencepiece_like().convert_tokens_to_ids(["▁a", "b"])
 def answer(pretrained, token_ids, **fields):
     """The one delta of a choice whose backend answers `token_ids`."""
     tokenizer = Tokenizer(pretrained)
-    model = ServedModel(tokenizer=tokenizer, vocab_size=300, max_model_len=64, eos_token_ids=())
-    request, _ = read_request(ChatRequest if "messages" in fields else CompletionRequest, fields)
-    choice = Choice(make_job(request, model), 0, tokenizer.vocabulary)
+    model = ServedModel(
+        tokenizer=tokenizer,
+        vocab_size=300,
+        max_model_len=64,
+        eos_token_ids=(),
+        reads_predictions=False,
+    )
+    choice = Choice(job_for(model, fields), 0, tokenizer.vocabulary)
 
     async def generate(request_id, prompt, sampling):
         scores = [Logprobs(-1.0, [])] * (len(prompt) - 1)

@@ -1,18 +1,18 @@
 from pathlib import Path
 
-from ayaserver.api import fields, limits
-from ayaserver.api.requests import ChatRequest, PredictRequest
+from ayaserver.api import limits
+from ayaserver.api.formats import CHAT, PREDICT
+from ayaserver.api.openai import fields
 from ayaserver.contract import Capacity, Stats
 from ayaserver.metrics import Metrics
+from tests.support.jobs import FIELDS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
 
 
 def test_every_field_is_on_the_page():
-    names = {*ChatRequest.__struct_fields__, *PredictRequest.__struct_fields__}
-    assert {
-        name for name in names | fields.KNOWN | fields.LABELS if f"`{name}`" not in PAGE
-    } == set()
+    names = {*FIELDS[CHAT], *FIELDS[PREDICT]}
+    assert {name for name in names | fields.KNOWN | fields.TAGS if f"`{name}`" not in PAGE} == set()
 
 
 def test_every_limit_is_on_the_page():

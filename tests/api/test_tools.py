@@ -11,8 +11,8 @@ import jsonschema
 import llguidance
 import pytest
 
+from ayaserver.api.formats import CHAT
 from ayaserver.api.record import Record
-from ayaserver.api.requests import ChatRequest
 from ayaserver.api.service import Service
 from ayaserver.contract import Capacity, Output, Stats
 from ayaserver.errors import RequestError
@@ -75,10 +75,11 @@ class Scripted:
 
     def send(self, **fields):
         body = json.dumps({"messages": QUESTION, "tools": [WEATHER, TIME]} | fields).encode()
-        self.record = Record("chat", chat=True)
+        self.record = Record("chat", CHAT.id_prefix)
 
         async def parts():
-            return [part async for part in self.service.answer(ChatRequest, body, self.record)]
+            reply = await self.service.answer(CHAT, body, self.record)
+            return [part async for part in reply.parts()]
 
         return b"".join(asyncio.run(parts()))
 

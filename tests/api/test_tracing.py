@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as services
 
-from ayaserver.api import routes
+from ayaserver.api.http import routes
 from ayaserver.api.service import Service
 from ayaserver.contract import Capacity, Output, Stats
 from ayaserver.errors import StartupError

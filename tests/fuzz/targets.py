@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from ayaserver.api.fields import KNOWN, read_request
+from ayaserver.api.formats import CHAT, COMPLETIONS, PREDICT
 from ayaserver.api.http.body import parse_body
-from ayaserver.api.jobs import make_job
-from ayaserver.api.replies import encode
-from ayaserver.api.requests import ChatRequest, CompletionRequest, PredictRequest
-from ayaserver.api.served import ServedModel
+from ayaserver.api.openai.fields import KNOWN
+from ayaserver.api.openai.writer import encode
+from ayaserver.api.prepare.served import ServedModel
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.checkpoint.shards import read_headers
 from ayaserver.errors import RequestError
@@ -25,6 +24,7 @@ from ayaserver.settings.fields import COMMANDS, FLAGS
 from ayaserver.text.tokenizer import Tokenizer
 from tests.fuzz import damage
 from tests.support.checkpoints import make_tokenizer
+from tests.support.jobs import FIELDS, job_for
 
 AYA = Path(__file__).parents[2] / "benchmarks/models/aya-expanse-8b"
 EOS = 2
@@ -35,25 +35,29 @@ _TOOLS = [{"type": "function", "function": {"name": "f", "parameters": _SCHEMA}}
 _HISTORY = [{"role": "assistant", "tool_calls": [_CALL]}, {"role": "tool", "content": "1"}]
 _FORMAT = {"type": "json_schema", "json_schema": {"name": "a", "schema": _SCHEMA}}
 _BODIES = [
-    (CompletionRequest, {"prompt": ["a", "b"], "logit_bias": {"5": 1}, "stop": ["x"], "n": 2}),
-    (CompletionRequest, {"prompt": [[1, 2]], "echo": True, "logprobs": 1, "max_tokens": 0}),
-    (CompletionRequest, {"prompt": "a", "structured_outputs": {"choice": ["a", "b"]}}),
-    (PredictRequest, {"prompt": "a", "result_length": 5, "guided_json": json.dumps(_SCHEMA)}),
-    (ChatRequest, {"messages": [_TURN], "response_format": _FORMAT, "stream": True}),
-    (ChatRequest, {"messages": [_TURN, *_HISTORY], "tools": _TOOLS, "tool_choice": "required"}),
+    (COMPLETIONS, {"prompt": ["a", "b"], "logit_bias": {"5": 1}, "stop": ["x"], "n": 2}),
+    (COMPLETIONS, {"prompt": [[1, 2]], "echo": True, "logprobs": 1, "max_tokens": 0}),
+    (COMPLETIONS, {"prompt": "a", "structured_outputs": {"choice": ["a", "b"]}}),
+    (PREDICT, {"prompt": "a", "result_length": 5, "guided_json": json.dumps(_SCHEMA)}),
+    (CHAT, {"messages": [_TURN], "response_format": _FORMAT, "stream": True}),
+    (CHAT, {"messages": [_TURN, *_HISTORY], "tools": _TOOLS, "tool_choice": "required"}),
 ]
 
 
 def _model():
     tokenizer = Tokenizer(make_tokenizer())
     return ServedModel(
-        tokenizer=tokenizer, vocab_size=300, max_model_len=4096, eos_token_ids=(EOS,)
+        tokenizer=tokenizer,
+        vocab_size=300,
+        max_model_len=4096,
+        eos_token_ids=(EOS,),
+        reads_predictions=False,
     )
 
 
 def _job(kind, data, model):
     try:
-        return make_job(read_request(kind, parse_body(data))[0], model)
+        return job_for(model, parse_body(data), kind)
     except RequestError as error:
         encode([str(error), error.param])  # a refusal must be fit to send
         raise
@@ -64,7 +68,7 @@ def bodies(folder):
 
     def case(rng):
         kind, body = rng.choice(_BODIES)
-        body = damage.spoil_value(rng, body, [*kind.__struct_fields__, *sorted(KNOWN)])
+        body = damage.spoil_value(rng, body, [*FIELDS[kind], *sorted(KNOWN)])
         _job(kind, damage.as_file(rng, json.dumps(body, ensure_ascii=rng.random() < 0.5)), model)
 
     return case
@@ -85,7 +89,7 @@ def grammars(folder):
             + [{"guided_regex": damage.spoil_text(rng, regex)}]
             + [{"guided_choice": rng.sample(damage.TEXTS, 3)}]
         )
-        job = _job(CompletionRequest, json.dumps({"prompt": "a"} | field).encode(), model)
+        job = _job(COMPLETIONS, json.dumps({"prompt": "a"} | field).encode(), model)
         sampling = job.sequences[0][1]
         if not (source := source_of(sampling)):
             return
@@ -98,7 +102,7 @@ def grammars(folder):
             text = b"".join(map(model.tokenizer.vocabulary.piece, tokens[:-1])).decode()
             if sampling.json_schema:
                 json.loads(text)
-            elif choices := job.request.guided_choice:
+            elif choices := job.request.constraints[0].choices:
                 assert text in choices, text
 
     return case

@@ -13,8 +13,8 @@ from kserve.protocol.model_repository_extension import ModelRepositoryExtension
 from kserve.protocol.rest.v2_endpoints import register_v2_endpoints
 from uvicorn.server import ServerState
 
-from ayaserver.api import routes
-from ayaserver.api.connections import Door
+from ayaserver.api.http import routes
+from ayaserver.api.http.connections import Acceptor
 from ayaserver.api.service import Service
 from ayaserver.contract import Capacity, Output, Stats
 from ayaserver.model import AyaModel
@@ -53,11 +53,13 @@ async def front(model, tls=None, **settings):
     config = uvicorn.Config(app, log_config=None, ws="none", timeout_keep_alive=60)
     listener = socket.create_server(("127.0.0.1", 0), backlog=512)
     port = listener.getsockname()[1]
-    door = Door(listener, tls, config=config, server_state=ServerState(), app_state={})
+    acceptor = Acceptor(listener, tls, config=config, server_state=ServerState(), app_state={})
     try:
-        yield SimpleNamespace(url=f"http://127.0.0.1:{port}", port=port, backend=backend, door=door)
+        yield SimpleNamespace(
+            url=f"http://127.0.0.1:{port}", port=port, backend=backend, acceptor=acceptor
+        )
     finally:
-        door.close()
-        for connection in list(door.connections):
+        acceptor.close()
+        for connection in list(acceptor.connections):
             connection.drop()
-        await door.wait_closed()
+        await acceptor.wait_closed()

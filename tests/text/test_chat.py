@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from ayaserver.errors import RequestError
 from ayaserver.text.chat import ChatTemplate
+from ayaserver.text.conversation import Conversation
 from ayaserver.text.decoding import Detokenizer, Vocabulary
 
 ORDINARY = st.lists(st.sampled_from(["a", " ", "\n", "    ", "<br>", "<|", "語"]) | st.text())
@@ -28,13 +29,21 @@ def markers_of(pretrained):
 def test_ordinary_chats_match_transformers(pretrained, contents, new_turn):
     turns = chat(*contents, roles=("system", "user", "assistant", "user"))
     expected = pretrained.apply_chat_template(turns, add_generation_prompt=new_turn)
-    assert ChatTemplate(pretrained).encode(turns, new_turn) == expected["input_ids"]
+    assert (
+        ChatTemplate(pretrained).encode(Conversation(turns), add_generation_prompt=new_turn)
+        == expected["input_ids"]
+    )
 
 
 def test_continuing_a_message_matches_transformers(pretrained):
     turns = chat("Count.", "One, two,")
     expected = pretrained.apply_chat_template(turns, continue_final_message=True)
-    assert ChatTemplate(pretrained).encode(turns, False, True) == expected["input_ids"]
+    assert (
+        ChatTemplate(pretrained).encode(
+            Conversation(turns), add_generation_prompt=False, continue_final_message=True
+        )
+        == expected["input_ids"]
+    )
 
 
 @given(data=st.data())
@@ -43,7 +52,10 @@ def test_markers_in_a_message_stay_text(pretrained, data):
     parts = st.lists(st.sampled_from([*markers.values(), "<", "|>", " "]), min_size=1)
     content = "a" + "".join(data.draw(parts)) + "b"
     template = ChatTemplate(pretrained)
-    token_ids, clean = template.encode(chat(content)), template.encode(chat("ab"))
+    token_ids, clean = (
+        template.encode(Conversation(chat(content))),
+        template.encode(Conversation(chat("ab"))),
+    )
 
     assert [t for t in token_ids if t in markers] == [t for t in clean if t in markers]
     text, _ = Detokenizer(Vocabulary(pretrained.backend_tokenizer), False).decode(token_ids)
@@ -54,14 +66,14 @@ def test_text_that_is_normalised_into_a_marker_stays_text(cohere):
     marker, with_kelvin_sign = "<|USER_TOKEN|>", "<|USER_TO\u212aEN|>"
     user = cohere.convert_tokens_to_ids(marker)
     assert user in cohere.encode(with_kelvin_sign)
-    assert ChatTemplate(cohere).encode(chat(with_kelvin_sign)).count(user) == 1
+    assert ChatTemplate(cohere).encode(Conversation(chat(with_kelvin_sign))).count(user) == 1
 
 
 def test_a_name_stays_text(cohere):
     named = copy.deepcopy(cohere)
     named.chat_template = "{% for turn in messages %}{{ turn.name }}{{ turn.content }}{% endfor %}"
     turns = [{"role": "user", "name": "<BOS_TOKEN>", "content": "!"}]
-    assert len(ChatTemplate(named).encode(turns)) == len("<BOS_TOKEN>!")
+    assert len(ChatTemplate(named).encode(Conversation(turns))) == len("<BOS_TOKEN>!")
 
 
 @pytest.mark.parametrize("role", ["system", "tool"])
@@ -69,9 +81,9 @@ def test_a_name_stays_text(cohere):
 def test_a_turn_that_the_template_would_drop_is_refused(cohere, role, content):
     turns = chat("Hello", content, "Bye", roles=("user", role, "user"))
     with pytest.raises(RequestError, match=rf"would drop messages\[1\], a {role} message"):
-        ChatTemplate(cohere).encode(turns)
+        ChatTemplate(cohere).encode(Conversation(turns))
 
 
 def test_the_templates_refusal_is_passed_on(cohere):
     with pytest.raises(RequestError, match="User and assistant must take turns"):
-        ChatTemplate(cohere).encode(chat("Hello", "Hello?", roles=("user", "user")))
+        ChatTemplate(cohere).encode(Conversation(chat("Hello", "Hello?", roles=("user", "user"))))

@@ -42,8 +42,8 @@ def test_a_continuation_keeps_its_leading_space(pretrained):
 
 def test_every_token_has_a_label_of_its_own(cohere):
     vocabulary = Vocabulary(cohere.backend_tokenizer)
-    assert len({vocabulary.label(token) for token in range(300)}) == 300
-    assert [vocabulary.label(token) for token in [*cohere.encode("aé"), 299]] == [
+    assert len({vocabulary.printable(token) for token in range(300)}) == 300
+    assert [vocabulary.printable(token) for token in [*cohere.encode("aé"), 299]] == [
         "<BOS_TOKEN>",
         "a",
         "bytes:\\xc3",

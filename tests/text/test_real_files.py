@@ -10,6 +10,7 @@ import tokenizers
 from tokenizers import Regex, decoders, models, pre_tokenizers, processors, trainers
 
 from ayaserver.settings import Settings
+from ayaserver.text.conversation import Conversation
 from ayaserver.text.decoding import Detokenizer
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
 from tests.support.checkpoints import BOS, CHAT_TEMPLATE, EOS, MARKERS, PAD, make_tokenizer
@@ -56,7 +57,7 @@ def answer(tokenizer, text, skip_special=True):
 
 
 def pieces(tokenizer, text):
-    return [tokenizer.vocabulary.label(token) for token in tokenizer.encode(text, False)]
+    return [tokenizer.vocabulary.printable(token) for token in tokenizer.encode(text, False)]
 
 
 @pytest.mark.parametrize("named_class", CLASSES)
@@ -67,7 +68,9 @@ def test_the_file_decides_whatever_class_is_named(tmp_path, file, named_class):
     for text in TEXTS:
         assert tokenizer.encode(text) == file.encode(text).ids
         assert answer(tokenizer, text) == text
-    chat = tokenizer.chat.encode([{"role": "user", "content": TEXTS[0]}], False)
+    chat = tokenizer.chat.encode(
+        Conversation([{"role": "user", "content": TEXTS[0]}]), add_generation_prompt=False
+    )
     assert chat == file.encode(f"{BOS}{MARKERS[0]}{MARKERS[1]}{TEXTS[0]}{EOS}").ids
 
 
@@ -106,18 +109,20 @@ def test_either_file_may_ask_for_bos(tmp_path, file, processor, asked, count):
 def test_bos_and_eos_without_names_come_from_the_models_config(tmp_path, file):
     (tmp_path / "config.json").write_text('{"bos_token_id": 1, "eos_token_id": [2, 0]}')
     tokenizer = load(tmp_path, file, names=False, add_bos_token=True)
-    chat = tokenizer.chat.encode([{"role": "user", "content": "room"}], False)
+    chat = tokenizer.chat.encode(
+        Conversation([{"role": "user", "content": "room"}]), add_generation_prompt=False
+    )
     assert (chat[0], chat[-1], tokenizer.encode("room")[0]) == (1, 2, 1)
 
 
 @pytest.mark.parametrize("others", [[], ["additional_chat_templates/rag.jinja"]])
 def test_a_template_saved_on_windows_gives_the_same_tokens(tmp_path, file, others):
     turns = [{"role": "user", "content": "room"}]
-    expected = load(tmp_path, file).chat.encode(turns)
+    expected = load(tmp_path, file).chat.encode(Conversation(turns))
     (tmp_path / "additional_chat_templates").mkdir()
     for name in ("chat_template.jinja", *others):
         (tmp_path / name).write_text(CHAT_TEMPLATE, "utf-8-sig", newline="\r\n")
-    assert load(tmp_path, file).chat.encode(turns) == expected
+    assert load(tmp_path, file).chat.encode(Conversation(turns)) == expected
 
 
 def test_dropout_left_from_training_is_off(tmp_path, file):

@@ -10,11 +10,11 @@ import pytest
 import tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from ayaserver.api.fields import read_request
-from ayaserver.api.prompts import chat_prompt
-from ayaserver.api.requests import ChatRequest
+from ayaserver.api.formats import CHAT
+from ayaserver.api.prepare.prompts import chat_prompt
 from ayaserver.errors import RequestError, StartupError
 from ayaserver.settings import Settings, parse
+from ayaserver.text.conversation import Conversation
 from ayaserver.text.dialects.described import INSTRUCTIONS
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
 from tests.support.checkpoints import BOS, EOS, make_tokenizer
@@ -78,8 +78,8 @@ def dialect_of(name):
 
 
 def ours(pretrained, messages, **fields):
-    request, _ = read_request(ChatRequest, {"messages": messages, **fields})
-    return chat_prompt(request, Tokenizer(pretrained), 10**6).token_ids
+    request, _ = CHAT.read({"messages": messages, **fields})
+    return chat_prompt(request.input, request.names, Tokenizer(pretrained), 10**6).token_ids
 
 
 def theirs(pretrained, messages, **fields):
@@ -271,7 +271,10 @@ def served_with(tmp_path, template, *flags):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_flag_replaces_the_models_template(tmp_path, encoding):
     tokenizer = served_with(tmp_path, "é\r\n{{ messages[0].content }}\r\n".encode(encoding))
-    assert make_tokenizer().decode(tokenizer.chat.encode(QUESTION)) == "é\nIs it raining?"
+    assert (
+        make_tokenizer().decode(tokenizer.chat.encode(Conversation(QUESTION)))
+        == "é\nIs it raining?"
+    )
 
 
 @pytest.mark.parametrize(
@@ -281,7 +284,7 @@ def test_the_flag_replaces_the_models_template(tmp_path, encoding):
         (b"", "not a Jinja template"),
         (b'{"chat_template": "{{ messages }}"}', "not a Jinja template"),
         (b"{{ messages }}\n{% if", "line 2"),
-        (b"{{ messages }} \xe9", "can't decode"),
+        (b"{{ messages }} \xe9", "Save it as UTF-8"),
     ],
 )
 def test_a_bad_template_file_stops_the_start(tmp_path, template, says):

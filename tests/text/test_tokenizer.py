@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 
 from ayaserver.errors import RequestError, StartupError
 from ayaserver.settings import Settings
+from ayaserver.text.conversation import Conversation
 from ayaserver.text.encoding import Tail
 from ayaserver.text.tokenizer import Tokenizer, load_tokenizer
 from tests.support.checkpoints import CHAT_TEMPLATE, make_tokenizer
@@ -70,14 +71,14 @@ def test_coheres_own_class_with_named_templates(tmp_path):
     reference = AutoTokenizer.from_pretrained(tmp_path)
     expected = reference.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
     assert type(reference).__name__.startswith("Cohere")
-    assert load(tmp_path).chat.encode(turns) == expected
+    assert load(tmp_path).chat.encode(Conversation(turns)) == expected
 
 
 def test_a_model_without_a_template_points_to_completions():
     bare = make_tokenizer()
     bare.chat_template = None
     with pytest.raises(RequestError, match="completions route"):
-        Tokenizer(bare).chat.encode([])
+        Tokenizer(bare).chat.encode(Conversation([]))
 
 
 @pytest.mark.parametrize(

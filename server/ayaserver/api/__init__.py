@@ -1,1 +1,1 @@
-"""The OpenAI API: request and reply types, routes and streaming."""
+"""The front: from a request on a socket to the backend, and from its tokens to the reply."""

@@ -10,7 +10,7 @@ from ayaserver.settings import Settings
 
 class Admission:
     def __init__(self, settings: Settings) -> None:
-        self._slots = settings.max_num_seqs
+        self._max_running = settings.max_num_seqs
         self._limit = settings.max_num_seqs + settings.max_queued_requests
         self._open: Counter[tuple[str, float]] = Counter()
 
@@ -38,4 +38,4 @@ class Admission:
         less_urgent = sum(count for (_, other), count in self._open.items() if other > priority)
         own = sum(count for (other, _), count in self._open.items() if other == key)
         share = max(self._limit // len({key, *(other for other, _ in self._open)}), 1)
-        return excess <= min(less_urgent, self._slots) or own + sequences <= share
+        return excess <= min(less_urgent, self._max_running) or own + sequences <= share

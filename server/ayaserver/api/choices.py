@@ -4,39 +4,20 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from ayaserver.api import lanes
-from ayaserver.api.jobs import Job
-from ayaserver.api.prompts import Prompt
-from ayaserver.api.requests import ChatRequest
-from ayaserver.contract import Backend, FinishReason, Logprobs, Output
+from ayaserver.api import executors
+from ayaserver.api.deltas import Delta, Scored, Usage
+from ayaserver.api.prepare.jobs import Job
+from ayaserver.api.prepare.prompts import Prompt
+from ayaserver.contract import Backend, FinishReason, Output
 from ayaserver.errors import GenerationError
 from ayaserver.metrics import Metrics
-from ayaserver.text.answer import AnswerReader, Call
+from ayaserver.tasks import cancelling
+from ayaserver.text.answer import AnswerReader
 from ayaserver.text.decoding import Detokenizer, Vocabulary
 from ayaserver.text.stops import StopStrings
-
-
-class Scored(Struct, gc=False):
-    token: int
-    offset: int  # where it starts in the choice's text
-    logprobs: Logprobs | None  # a prompt's first token has none
-
-
-class Delta(Struct):
-    """What a choice gained from one output of the backend."""
-
-    index: int
-    text: str
-    scored: list[Scored] | None  # only if log-probabilities were asked for
-    finish_reason: FinishReason | Literal["tool_calls"] | None
-    reasoning: str = ""
-    calls: Sequence[Call] = ()
-    label_logprobs: dict[str, float] | None = None
 
 
 class Choice:
@@ -52,15 +33,13 @@ class Choice:
         self.submitted_at = self.started_at = 0.0  # into the engine's queue, and out of it
         self.finish_reason: FinishReason | None = None
         self._vocabulary = vocabulary
-        new_turn = isinstance(request, ChatRequest) and not request.continue_final_message
         markers = job.form.marker_ids if job.form else frozenset()
-        self._decoder = Detokenizer(vocabulary, request.skip_special_tokens, new_turn, markers)
+        self._decoder = Detokenizer(vocabulary, request.skip_special_tokens, job.new_text, markers)
         self._reader = AnswerReader(job.form) if job.form else None
         self._without_tools = job.without_tools
         self._keep_stop = request.include_stop_str_in_output
-        stops = [request.stop] if isinstance(request.stop, str) else request.stop
-        self._stops = StopStrings(stops, self._keep_stop)
-        self._echo = job.echo
+        self._stops = StopStrings(request.stop, self._keep_stop)
+        self._echo = request.echo
         self._labels = request.score_labels
         self._length = 0
 
@@ -83,8 +62,9 @@ class Choice:
                     else:
                         metrics.between_tokens.observe(now - previous)
                     previous = now
-                    if self._echo and len(self.prompt.token_ids) > lanes.FEW_TOKENS:
-                        delta = await lanes.run(lanes.LOGPROBS, self._read, output)
+                    if self._echo:
+                        executor = executors.for_logprobs(len(self.prompt.token_ids))
+                        delta = await executors.run(executor, self._read, output)
                     else:
                         delta = self._read(output)
                     metrics.generation_tokens.inc(self.tokens - before)
@@ -125,7 +105,9 @@ class Choice:
         if self._labels:
             scores = dict(zip(self._labels, output.label_logprobs or (), strict=True))
             self.finish_reason, likeliest = "stop", max(scores, key=scores.__getitem__)
-            return Delta(self.index, likeliest, None, "stop", label_logprobs=scores)
+            return Delta(
+                index=self.index, text=likeliest, label_logprobs=scores, finish_reason="stop"
+            )
         scored: list[Scored] | None = None if self.sampling.logprobs is None else []
         text = self._echo_prompt(output, scored) if self._echo else ""
         reason = output.finish_reason
@@ -149,7 +131,7 @@ class Choice:
         if reason and not self._stops.found:
             text += self._stops.flush() + self._decoder.flush()
         self.finish_reason = reason
-        delta = Delta(self.index, text, scored, reason)
+        delta = Delta(index=self.index, text=text, scored=scored, finish_reason=reason)
         return self._split(delta, self._reader) if self._reader else delta
 
     def _split(self, delta: Delta, reader: AnswerReader) -> Delta:
@@ -184,7 +166,7 @@ class Choice:
         if text in spelled:
             return spelled.rfind(text)
         first = self.prompt.token_ids[0]  # the text was normalised, as Aya's tokenizer does
-        name = self._vocabulary.label(first)
+        name = self._vocabulary.printable(first)
         return len(name) if first in self._vocabulary.special and not text.startswith(name) else 0
 
     def _observe_start(
@@ -207,6 +189,14 @@ class Choice:
             metrics.per_token.observe(decode_time / (self.tokens - 1))
 
 
+def usage(job: Job, choices: Sequence[Choice]) -> Usage:
+    return Usage(
+        prompt_tokens=job.prompt_tokens,
+        cached_tokens=sum(choice.cached_tokens for choice in choices[:: job.request.n]),
+        generated_tokens=sum(choice.tokens for choice in choices),
+    )
+
+
 async def interleave(streams: Sequence[AsyncGenerator[Delta, None]]) -> AsyncGenerator[Delta, None]:
     """Yield the streams' deltas as they come. The first failure, or closing, ends them all."""
     queue: asyncio.Queue[Delta | Exception] = asyncio.Queue(maxsize=len(streams))
@@ -220,7 +210,7 @@ async def interleave(streams: Sequence[AsyncGenerator[Delta, None]]) -> AsyncGen
             await queue.put(error)
 
     tasks = [asyncio.create_task(pump(stream)) for stream in streams]
-    try:
+    async with cancelling(*tasks):
         unfinished = len(tasks)
         while unfinished:
             item = await queue.get()
@@ -228,7 +218,3 @@ async def interleave(streams: Sequence[AsyncGenerator[Delta, None]]) -> AsyncGen
                 raise item
             unfinished -= item.finish_reason is not None
             yield item
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 
 from ayaserver import logs
+from ayaserver.api.callers import CALLER
 from ayaserver.api.choices import Choice
-from ayaserver.api.jobs import Job
-from ayaserver.api.keys import CALLER
+from ayaserver.api.prepare.jobs import Job
 from ayaserver.errors import EngineDeadError, EngineStoppedError, GenerationError, RequestError
 
+CLIENT_LEFT = 499  # nginx's status for it; only the log and the metrics see it
 # For the routes that reach us through KServe, without their headers.
 CLIENT_ID: ContextVar[str | None] = ContextVar("client_id", default=None)
 
 
 class Record:
-    def __init__(self, path: str, client_id: str | None = None, *, chat: bool = False) -> None:
-        self.id = f"{'chatcmpl' if chat else 'cmpl'}-{secrets.token_hex(12)}"
+    def __init__(self, path: str, id_prefix: str, client_id: str | None = None) -> None:
+        self.id = f"{id_prefix}-{secrets.token_hex(12)}"
         self.path = path[:200]
         client_id = client_id or CLIENT_ID.get()
         self.client_id = client_id and client_id[:128]
@@ -27,8 +28,7 @@ class Record:
         self.priority = 0
         self.status = 200
         self.error: str | None = None
-        self.stream = False
-        self.ignored: Sequence[str] = ()  # the names of unknown fields
+        self.ignored: Sequence[str] = ()  # the names of fields without effect
         self.prompt_tokens = 0
         self.choices: Sequence[Choice] = ()
         self.trace_headers: dict[str, str] = {}
@@ -53,9 +53,7 @@ class Record:
         return RequestError(message, status=500, code="internal_error")
 
     def start(self, job: Job, choices: Sequence[Choice]) -> None:
-        self.stream, self.choices = job.request.stream, choices
-        self.prompt_tokens = job.prompt_tokens
-        self.ignored = [*self.ignored, *job.ignored]
+        self.choices, self.prompt_tokens, self.ignored = choices, job.prompt_tokens, job.ignored
 
     def stages(self, now: float) -> dict[str, tuple[float, float]]:
         """When each began and ended, for the choice that answered first."""

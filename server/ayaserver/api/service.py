@@ -1,30 +1,28 @@
-"""Takes a request from its body to its reply, and knows nothing of sockets."""
+"""Admits a request, runs it and yields its deltas. It knows nothing of sockets."""
 
 import asyncio
-import dataclasses
 import json
 import math
 import time
-from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from ayaserver import logs
-from ayaserver.api import lanes
+from ayaserver.api import executors
 from ayaserver.api.admission import Admission
-from ayaserver.api.choices import Choice, Delta, interleave
-from ayaserver.api.fields import read_request
+from ayaserver.api.choices import Choice, interleave, usage
+from ayaserver.api.deltas import Delta
+from ayaserver.api.formats import PREDICT
 from ayaserver.api.http.body import parse_body
-from ayaserver.api.jobs import Job, make_job
-from ayaserver.api.record import Record
-from ayaserver.api.replies import Reply, encode
-from ayaserver.api.requests import GenerationRequest, PredictRequest
-from ayaserver.api.served import ServedModel
+from ayaserver.api.prepare.jobs import Job, make_job
+from ayaserver.api.prepare.sampling import Owner
+from ayaserver.api.prepare.served import ServedModel
+from ayaserver.api.record import CLIENT_LEFT, Record
+from ayaserver.api.reply import Reply
 from ayaserver.api.tracing import Tracer
-from ayaserver.api.uploads import CLIENT_LEFT
+from ayaserver.api.wire import ReplyContext, WireFormat
 from ayaserver.contract import Backend, Capacity
 from ayaserver.errors import RequestError
 from ayaserver.metrics import Metrics
@@ -93,9 +91,10 @@ class Service:
     async def predict(self, body: bytes | dict[str, Any]) -> dict[str, Any]:
         """Answer KServe's v1 `predict`, for callers other than the route."""
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        record = Record("predict")
+        record = Record("predict", PREDICT.id_prefix)
         try:
-            [reply] = [part async for part in self.answer(PredictRequest, data, record)]
+            reply = await self.answer(PREDICT, data, record)
+            return json.loads(await reply.whole())
         except asyncio.CancelledError:
             record.status, record.error = CLIENT_LEFT, "client_left"
             raise
@@ -104,7 +103,6 @@ class Service:
             raise
         finally:
             self.report(record)
-        return json.loads(reply)
 
     def report(self, record: Record) -> None:
         """Count and log a request that has ended."""
@@ -115,41 +113,42 @@ class Service:
             logs.event("request", **record.fields())
 
     async def answer(
-        self, kind: type[GenerationRequest], body: bytes, record: Record, name: str | None = None
-    ) -> AsyncGenerator[bytes, None]:
-        """Yield the whole reply, or its events if `record.stream` is set by then.
-
-        Nothing is yielded before the backend's first output, so that whatever is wrong with a
-        request can still get its own status. Closing cancels the work. `name` is the model that
-        the path names, if it names one.
-        """
+        self, kind: WireFormat, body: bytes, record: Record, name: str | None = None
+    ) -> Reply:
+        """Read and prepare a request. `name` is the model that the path names, if it names one."""
         self.require_ready()
+        with self._admission.hold(1, record.caller.name, -math.inf):  # it may turn out urgent
+            executor = executors.for_body(len(body))
+            request, make_writer = await executors.run(
+                executor, lambda: kind.read(parse_body(body))
+            )
+            record.ignored = request.ignored
+            self.require_model(request.model)
+            name = self._chosen(name, request.model)
+            adapter = "" if name == self.settings.model_name else name
+            owner = Owner(record.caller, record.id, adapter)
+            executor = executors.for_prompt(request, executor)
+            job = await executors.run(executor, make_job, request, self.model, owner)
+        record.model, record.priority = name, record.caller.priority(request.priority)
+        vocabulary = self.model.tokenizer.vocabulary
+        choices = [Choice(job, index, vocabulary) for index in range(len(job.sequences))]
+        context = ReplyContext(
+            id=record.id, model=name, vocabulary=vocabulary, usage=partial(usage, job, choices)
+        )
+        deltas = self._run(job, choices, record)
+        return Reply(stream=request.stream, writer=make_writer(context), deltas=deltas)
+
+    async def _run(
+        self, job: Job, choices: Sequence[Choice], record: Record
+    ) -> AsyncGenerator[Delta, None]:
         key = record.caller.name
-        with self._admission.hold(1, key, -math.inf):  # it may turn out to be urgent
-            job = await self._prepare(kind, body, record)
-        record.model = name = self._chosen(name, job.request.model)
-        job = _for_caller(job, record, "" if name == self.settings.model_name else name)
-        with self._admission.hold(len(job.sequences), key, record.priority):
-            metrics = self.metrics.for_key(key)
-            vocabulary = self.model.tokenizer.vocabulary
-            choices = [Choice(job, index, vocabulary) for index in range(len(job.sequences))]
+        with self._admission.hold(len(choices), key, record.priority):
             record.start(job, choices)
-            reply = Reply(record.id, name, job, choices, vocabulary)
+            metrics = self.metrics.for_key(key)
             runs = [c.run(self._backend, record.id, metrics, record.arrived) for c in choices]
             async with aclosing(runs[0] if len(runs) == 1 else interleave(runs)) as deltas:
-                if job.request.stream:
-                    async for delta in deltas:
-                        if delta.scored and len(delta.scored) > lanes.FEW_TOKENS:
-                            yield await lanes.run(lanes.LOGPROBS, reply.chunk, delta)
-                        else:
-                            yield reply.chunk(delta)
-                    last = reply.ending()
-                elif kind is PredictRequest:
-                    text = "".join([delta.text async for delta in deltas])
-                    last = encode({"model_name": name, "response": text})
-                else:
-                    last = await _collect(deltas, reply)
-        yield last
+                async for delta in deltas:
+                    yield delta
 
     def _chosen(self, in_path: str | None, in_body: str | None) -> str:
         if in_path and in_body and in_path != in_body:
@@ -158,43 +157,3 @@ class Service:
                 param="model",
             )
         return in_path or in_body or self.settings.model_name
-
-    async def _prepare(self, kind: type[GenerationRequest], body: bytes, record: Record) -> Job:
-        lane = lanes.for_body(len(body))
-        request, record.ignored = await lanes.run(
-            lane, lambda: read_request(kind, parse_body(body))
-        )
-        self.require_model(request.model)
-        return await lanes.run(lanes.for_prompt(request, lane), make_job, request, self.model)
-
-
-def _for_caller(job: Job, record: Record, adapter: str) -> Job:
-    """Tell the scheduler whose sequences these are, how urgent they may be, and their adapter."""
-    caller, asked = record.caller, job.request.priority
-    record.priority = caller.priority(asked)
-    if asked not in (None, record.priority):
-        record.ignored = [*record.ignored, "priority"]
-    salt = caller.salt(job.request.cache_salt)
-    whose = {
-        "priority": record.priority,
-        "key": caller.name,
-        "group": record.id,
-        "cache_salt": salt,
-        "adapter": adapter,
-    }
-    sequences = [(prompt, msgspec.structs.replace(each, **whose)) for prompt, each in job.sequences]
-    return dataclasses.replace(job, sequences=sequences)
-
-
-async def _collect(deltas: AsyncGenerator[Delta, None], reply: Reply) -> bytes:
-    unfinished: dict[int, list[Delta]] = defaultdict(list)
-    finished: dict[int, msgspec.Raw] = {}
-    async for delta in deltas:
-        unfinished[delta.index].append(delta)
-        if delta.finish_reason is None:
-            continue
-        parts = unfinished.pop(delta.index)
-        many = sum(len(part.scored or ()) for part in parts) > lanes.FEW_TOKENS
-        lane = lanes.LOGPROBS if many else None
-        finished[delta.index] = await lanes.run(lane, reply.whole_choice, parts)
-    return reply.whole(finished[index] for index in sorted(finished))

@@ -8,16 +8,16 @@ from typing import Any
 
 import msgspec
 
+from ayaserver.api import formats
 from ayaserver.api.record import Record
-from ayaserver.api.replies import error_body
-from ayaserver.api.requests import ChatRequest, CompletionRequest
 from ayaserver.api.service import Service
 from ayaserver.backends.choose import create_backend
-from ayaserver.batch.lines import CHAT, Line
+from ayaserver.batch.lines import Line
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.checks.machine import check_before_serving, this_machine
 from ayaserver.errors import StartupError
 from ayaserver.settings import Settings
+from ayaserver.tasks import cancelling
 from ayaserver.text.tokenizer import load_tokenizer
 
 
@@ -28,21 +28,19 @@ class Local:
         self._is_named = settings.model_name != Settings().model_name or settings.lora_modules
 
     async def answer(self, line: Line) -> tuple[int, Any]:
-        chat = line.path == CHAT
-        record = Record(line.path, chat=chat)
+        kind = formats.BY_PATH[line.path]
+        record = Record(line.path, kind.id_prefix)
         body = line.body if self._is_named else line.body | {"model": None}
-        parts = self._service.answer(
-            ChatRequest if chat else CompletionRequest, msgspec.json.encode(body), record
-        )
         try:
-            [reply] = [part async for part in parts]
+            reply = await self._service.answer(kind, msgspec.json.encode(body), record)
+            whole = await reply.whole()
         except Exception as failure:
             error = record.explain(failure)
             if error.status == 503:  # no fault of this line
                 raise StartupError(f"{error} Start again to resume.") from None
-            return error.status, error_body(error)
+            return error.status, kind.error_body(error)
         line.ignored += record.ignored
-        return 200, msgspec.json.decode(reply)
+        return 200, msgspec.json.decode(whole)
 
 
 @asynccontextmanager
@@ -52,9 +50,10 @@ async def load(settings: Settings) -> AsyncIterator[Local]:
     checkpoint = open_checkpoint(settings)
     backend = create_backend(settings, checkpoint)
     try:
-        capacity, tokenizer = await asyncio.gather(
-            backend.start(), asyncio.to_thread(load_tokenizer, checkpoint, settings)
-        )
+        async with cancelling(starting := asyncio.create_task(backend.start())):
+            capacity, tokenizer = await asyncio.gather(
+                starting, asyncio.to_thread(load_tokenizer, checkpoint, settings)
+            )
         service.attach(backend, capacity, tokenizer, checkpoint)
         yield Local(service)
     finally:

@@ -1,17 +1,16 @@
 """Messages, tools and documents to token ids, through the model's chat templates."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ayaserver.errors import RequestError
-from ayaserver.text.conversation import Conversation, Turn
+from ayaserver.text.conversation import Conversation
 from ayaserver.text.dialects import DESCRIBED, DIALECTS, Dialect
 from ayaserver.text.dialects.described import TAGS
-from ayaserver.text.stand_ins import StandIns
+from ayaserver.text.dropped import DropCheck
+from ayaserver.text.markers import MarkerSafeEncoder
 from ayaserver.text.templates import names_in
 from ayaserver.text.thinking import with_reasoning_apart
-from ayaserver.text.twin import Twin
 
 _PROBE = {"name": "probing_tool", "description": "", "parameters": {"properties": {}}}
 
@@ -30,7 +29,9 @@ class ChatTemplate:
         self._pretrained = pretrained
         named = pretrained.chat_template if isinstance(pretrained.chat_template, dict) else {}
         sources = named | {"default": pretrained.get_chat_template()}
-        self._twin = Twin(pretrained.backend_tokenizer, "\n".join([*sources.values(), *TAGS]))
+        self._encoder = MarkerSafeEncoder(
+            pretrained.backend_tokenizer, "\n".join([*sources.values(), *TAGS])
+        )
         self._templates = {name: self._study(source) for name, source in sources.items()}
 
     def choose(self, tools: bool, documents: bool) -> Template:
@@ -42,31 +43,31 @@ class ChatTemplate:
 
     def encode(
         self,
-        turns: Sequence[Turn],
+        conversation: Conversation,
+        *,
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
         usable: int | None = None,
-        *,
-        tools: Sequence[dict[str, Any]] = (),
-        documents: Sequence[dict[str, Any]] = (),
-        variables: dict[str, Any] | None = None,
     ) -> list[int]:
         options = {
             "add_generation_prompt": add_generation_prompt,
             "continue_final_message": continue_final_message,
         }
+        tools, documents = conversation.tools, conversation.documents
         template = self.choose(bool(tools), bool(documents))
-        read = {name: value for name, value in (variables or {}).items() if name in template.words}
-        turns = [with_reasoning_apart(turn, template.source) for turn in turns]
-        given: list[Any] = [turns, list(tools), list(documents), read]
-        conversation = Conversation(*self._twin.escape(given))
-        stand_ins = StandIns(conversation, self._twin.secret)
-        stand_ins.require_all_in(self._render(template, stand_ins.conversation, options))
-        return self._twin.encode(self._render(template, conversation, options), usable)
+        read = {name: v for name, v in conversation.variables.items() if name in template.words}
+        messages = [with_reasoning_apart(each, template.source) for each in conversation.messages]
+        given: list[Any] = [messages, tools, documents, read]
+        conversation = replace(
+            Conversation(*self._encoder.escape(given)), places=conversation.places
+        )
+        check = DropCheck(conversation, self._encoder.secret)
+        check.require_all_in(self._render(template, check.conversation, options))
+        return self._encoder.encode(self._render(template, conversation, options), usable)
 
     def encode_text(self, text: str, usable: int | None = None) -> list[int]:
         """Without the template, but as a message is: a marker in it stays text."""
-        return self._twin.encode(self._twin.escape(text), usable)
+        return self._encoder.encode(self._encoder.escape(text), usable)
 
     def _study(self, source: str) -> Template:
         """A template may know a dialect's markers, and yet never show the tools."""
@@ -92,7 +93,7 @@ class ChatTemplate:
             conversation = dialect.fit(conversation, template.source)
         try:
             return self._pretrained.apply_chat_template(
-                conversation.turns,
+                conversation.messages,
                 tools=conversation.tools or ([] if dialect.needs_tool_list else None),
                 documents=conversation.documents or None,
                 chat_template=template.source,
@@ -101,9 +102,8 @@ class ChatTemplate:
                 **conversation.variables,
             )
         except Exception as error:  # a template is a program, and may raise anything
-            reason = self._twin.unescape(str(error)).replace(self._twin.secret, "")
+            reason = self._encoder.unescape(str(error)).replace(self._encoder.secret, "")
             raise RequestError(
                 f"The model's chat template refused these messages: {reason[:300]}",
-                param="messages",
                 code="template_refused",
             ) from None

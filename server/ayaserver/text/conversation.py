@@ -4,16 +4,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 # "role" and "content", and perhaps "name", "tool_calls", "tool_call_id" or "reasoning_content".
-Turn = dict[str, Any]
+TemplateMessage = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Conversation:
-    turns: list[Turn]
+    messages: list[TemplateMessage]
     tools: list[dict[str, Any]] = field(default_factory=list)
     documents: list[dict[str, Any]] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)
+    places: list[str] = field(default_factory=list)  # where the client wrote each message
+
+    def place(self, index: int) -> str:
+        """What an error calls a message."""
+        return self.places[index] if self.places else f"messages[{index}]"
 
     @property
     def involves_tools(self) -> bool:
-        return bool(self.tools) or any("tool_calls" in turn for turn in self.turns)
+        return bool(self.tools) or any("tool_calls" in message for message in self.messages)

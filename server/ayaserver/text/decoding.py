@@ -47,7 +47,7 @@ class Vocabulary:
         # SentencePiece puts a space before a text's first word, which is no part of the text.
         self.adds_space = self._decode(["▁a"]) == "a"
         self._pieces = {token: entry.content.encode() for token, entry in added.items()}
-        self._labels: dict[int, str] = {}
+        self._printables: dict[int, str] = {}
 
     def piece(self, token: int) -> bytes:
         """Empty for an id that the model has and its tokenizer lacks."""
@@ -58,19 +58,19 @@ class Vocabulary:
 
     def name(self, token: int) -> str:
         """As the tokenizer's file spells it."""
-        return self._name(token) or self.label(token)
+        return self._name(token) or self.printable(token)
 
-    def label(self, token: int) -> str:
+    def printable(self, token: int) -> str:
         """A token's name in log-probabilities. Parts of characters get names that differ."""
-        label = self._labels.get(token)
-        if label is None:
+        text = self._printables.get(token)
+        if text is None:
             piece = self.piece(token)
             try:
-                label = piece.decode() or f"token_id:{token}"
+                text = piece.decode() or f"token_id:{token}"
             except UnicodeDecodeError:
-                label = "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
-            self._labels[token] = label
-        return label
+                text = "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
+            self._printables[token] = text
+        return text
 
     def _spell(self, name: str | None) -> bytes:
         if name is None:

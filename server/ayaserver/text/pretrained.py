@@ -8,7 +8,7 @@ from tokenizers import models, processors
 from ayaserver.checkpoint.files import read_json
 
 
-def read_pretrained(folder: Path, trust_remote_code: bool = False) -> Any:
+def read_pretrained(folder: Path, trust_remote_code: bool) -> Any:
     """Return a transformers tokenizer. Blocks for seconds: it imports transformers."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 

@@ -1,16 +1,16 @@
 """Reads `--chat_template`, and finds a template's syntax errors and variables at the start."""
 
-import json
 from pathlib import Path
 
+from ayaserver import textfiles
 from ayaserver.errors import StartupError
 
 
 def read_template(name: str) -> str:
     """As the model's own would be read, whatever the editor's encoding and line ends."""
     try:
-        data = Path(name).read_bytes()
-        source = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+        source = textfiles.decode(Path(name).read_bytes(), f"--chat_template {name[:200]!r}")
+        source = source.replace("\r\n", "\n")
         if "messages" not in source or source.lstrip().startswith('{"'):
             raise ValueError("it is not a Jinja template that reads 'messages'")
         check_syntax(source)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container
 
-from ayaserver.text.conversation import Turn
+from ayaserver.text.conversation import TemplateMessage
 
 _PAIRS = {
     "cohere": ("<|START_THINKING|>", "<|END_THINKING|>"),
@@ -21,13 +21,13 @@ def think_markers(parser: str, added_tokens: Container[str], templates: str) -> 
     return next(known, _PAIRS["think"])
 
 
-def with_reasoning_apart(turn: Turn, template: str) -> Turn:
+def with_reasoning_apart(message: TemplateMessage, template: str) -> TemplateMessage:
     """Qwen3's template cuts an earlier answer at `</think>`, which it cannot see once escaped."""
     start, end = _PAIRS["think"]
-    if turn["role"] != "assistant" or "reasoning_content" in turn:
-        return turn
-    thought, found, answer = turn.get("content", "").lstrip().partition(end)
+    if message["role"] != "assistant" or "reasoning_content" in message:
+        return message
+    thought, found, answer = message.get("content", "").lstrip().partition(end)
     if not (found and thought.startswith(start) and _CUTS_THINKING.search(template)):
-        return turn
+        return message
     reasoning = thought.removeprefix(start).strip("\n")
-    return turn | {"reasoning_content": reasoning, "content": answer.lstrip("\n")}
+    return message | {"reasoning_content": reasoning, "content": answer.lstrip("\n")}

@@ -37,7 +37,6 @@ class Tokenizer:
         if self._chat is None:
             raise RequestError(
                 "This model has no chat template. Send a prompt to the completions route instead.",
-                param="messages",
                 code="no_chat_template",
             )
         return self._chat

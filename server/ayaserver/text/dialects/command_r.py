@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ayaserver.text.conversation import Conversation, Turn
+from ayaserver.text.conversation import Conversation, TemplateMessage
 from ayaserver.text.dialects.dialect import Dialect
 
 _PYTHON_TYPES = {
@@ -20,8 +20,10 @@ def _fit(conversation: Conversation, source: str) -> Conversation:
     """The first of these templates reads neither JSON schemas nor calls and results."""
     reshape = _with_gaps_filled if "properties" in source else _as_definitions
     tools = [reshape(tool["function"]) for tool in conversation.tools]
-    turns = conversation.turns if "tool_calls" in source else map(_as_text, conversation.turns)
-    return replace(conversation, turns=list(turns), tools=tools)
+    messages = (
+        conversation.messages if "tool_calls" in source else map(_as_text, conversation.messages)
+    )
+    return replace(conversation, messages=list(messages), tools=tools)
 
 
 def _properties(function: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -64,13 +66,13 @@ def _as_definitions(function: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _as_text(turn: Turn) -> Turn:
-    if turn["role"] == "tool":
-        return {"role": "system", "content": f"<results>\n{turn['content']}\n</results>"}
-    if "tool_calls" in turn:
-        text = f"{turn['content']}\n{COMMAND_R.write(turn['tool_calls'])}"
+def _as_text(message: TemplateMessage) -> TemplateMessage:
+    if message["role"] == "tool":
+        return {"role": "system", "content": f"<results>\n{message['content']}\n</results>"}
+    if "tool_calls" in message:
+        text = f"{message['content']}\n{COMMAND_R.write(message['tool_calls'])}"
         return {"role": "assistant", "content": text.lstrip()}
-    return turn
+    return message
 
 
 COMMAND_R = Dialect(

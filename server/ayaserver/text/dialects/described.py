@@ -1,8 +1,8 @@
-"""Tools for a template that knows none: all is said in system, user and assistant turns."""
+"""Tools for a template that knows none: all is said in system, user and assistant messages."""
 
 from dataclasses import replace
 
-from ayaserver.text.conversation import Conversation, Turn
+from ayaserver.text.conversation import Conversation, TemplateMessage
 from ayaserver.text.dialects.dialect import as_json
 from ayaserver.text.dialects.hermes import HERMES
 
@@ -21,34 +21,37 @@ Each result comes back between <tool_response> tags. If you need no tool, just a
 
 
 def _fit(conversation: Conversation, _: str) -> Conversation:
-    turns: list[Turn] = []
+    messages: list[TemplateMessage] = []
     after_result = False
-    for turn in conversation.turns:
-        plain = _as_text(turn)
+    for message in conversation.messages:
+        plain = _as_text(message)
         if after_result and plain["role"] == "user":  # user and assistant must take turns
-            turns[-1] = _followed_by(turns[-1], plain["content"])
+            messages[-1] = _followed_by(messages[-1], plain["content"])
         else:
-            turns.append(plain)
-        after_result = turn["role"] == "tool"
+            messages.append(plain)
+        after_result = message["role"] == "tool"
     if conversation.tools:
-        if turns[0]["role"] != "system":
-            turns.insert(0, {"role": "system", "content": ""})
+        if messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": ""})
         lines = "\n".join(as_json(tool["function"]) for tool in conversation.tools)
-        turns[0] = _followed_by(turns[0], INSTRUCTIONS.replace("TOOLS", lines))
-    return replace(conversation, turns=turns, tools=[])
+        messages[0] = _followed_by(messages[0], INSTRUCTIONS.replace("TOOLS", lines))
+    return replace(conversation, messages=messages, tools=[])
 
 
-def _as_text(turn: Turn) -> Turn:
-    if turn["role"] == "tool":
-        return {"role": "user", "content": f"<tool_response>\n{turn['content']}\n</tool_response>"}
-    if "tool_calls" in turn:
-        said = {"role": "assistant", "content": turn["content"]}
-        return _followed_by(said, HERMES.write(turn["tool_calls"]))
-    return turn
+def _as_text(message: TemplateMessage) -> TemplateMessage:
+    if message["role"] == "tool":
+        return {
+            "role": "user",
+            "content": f"<tool_response>\n{message['content']}\n</tool_response>",
+        }
+    if "tool_calls" in message:
+        said = {"role": "assistant", "content": message["content"]}
+        return _followed_by(said, HERMES.write(message["tool_calls"]))
+    return message
 
 
-def _followed_by(turn: Turn, text: str) -> Turn:
-    return turn | {"content": f"{turn['content']}\n\n{text}" if turn["content"] else text}
+def _followed_by(message: TemplateMessage, text: str) -> TemplateMessage:
+    return message | {"content": f"{message['content']}\n\n{text}" if message["content"] else text}
 
 
 DESCRIBED = replace(HERMES, name="described", recognises=lambda _: True, fit=_fit)

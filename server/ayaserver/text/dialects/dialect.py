@@ -39,7 +39,7 @@ class Dialect:
         return tuple(filter(None, (self.opening, self.closing)))
 
     def write(self, calls: Sequence[dict[str, Any]]) -> str:
-        """A turn's `tool_calls`, as the model would have written them."""
+        """A message's `tool_calls`, as the model would have written them."""
         written = (self._write(number, **call["function"]) for number, call in enumerate(calls))
         return self.before + (self.between or "").join(written) + self.after
 

@@ -5,29 +5,31 @@ import re
 import secrets
 from dataclasses import replace
 
-from ayaserver.text.conversation import Conversation, Turn
+from ayaserver.text.conversation import Conversation, TemplateMessage
 from ayaserver.text.dialects.dialect import Dialect
 
 
 def _fit(conversation: Conversation, source: str) -> Conversation:
-    turns = [_with_short_ids(turn) for turn in conversation.turns]
-    users = [index for index, turn in enumerate(turns) if turn["role"] == "user"]
+    messages = [_with_short_ids(message) for message in conversation.messages]
+    users = [index for index, message in enumerate(messages) if message["role"] == "user"]
     # These templates put the system text before a user's, but only if the user spoke last.
-    loses_system = "[SYSTEM_PROMPT]" not in source and turns[-1]["role"] != "user"
-    if loses_system and users and turns[0]["role"] == "system":
-        user = turns[users[-1]]
-        user["content"] = f"{turns[0]['content']}\n\n{user['content']}"
-        del turns[0]
-    return replace(conversation, turns=turns)
+    loses_system = "[SYSTEM_PROMPT]" not in source and messages[-1]["role"] != "user"
+    if loses_system and users and messages[0]["role"] == "system":
+        user = messages[users[-1]]
+        user["content"] = f"{messages[0]['content']}\n\n{user['content']}"
+        del messages[0]
+    return replace(conversation, messages=messages)
 
 
-def _with_short_ids(turn: Turn) -> Turn:
-    turn = dict(turn)
-    if "tool_call_id" in turn:
-        turn["tool_call_id"] = _short(turn["tool_call_id"])
-    if "tool_calls" in turn:
-        turn["tool_calls"] = [call | {"id": _short(call["id"])} for call in turn["tool_calls"]]
-    return turn
+def _with_short_ids(message: TemplateMessage) -> TemplateMessage:
+    message = dict(message)
+    if "tool_call_id" in message:
+        message["tool_call_id"] = _short(message["tool_call_id"])
+    if "tool_calls" in message:
+        message["tool_calls"] = [
+            call | {"id": _short(call["id"])} for call in message["tool_calls"]
+        ]
+    return message
 
 
 def _short(call_id: str) -> str:

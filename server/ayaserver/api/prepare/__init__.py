@@ -1,0 +1,1 @@
+"""From the internal request to token ids, constraints and sampling."""

@@ -1,0 +1,125 @@
+"""A request, checked against the model, becomes the sequences that a backend will run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ayaserver.api import limits
+from ayaserver.api.prepare import labels, tools
+from ayaserver.api.prepare.constraints import grammar_for
+from ayaserver.api.prepare.lengths import Room, answer_length, room_for
+from ayaserver.api.prepare.prompts import Prompt, encode_prompts, unread_variables
+from ayaserver.api.prepare.sampling import Owner, SamplingBuilder
+from ayaserver.api.prepare.served import ServedModel, check_ids
+from ayaserver.api.prepare.truncation import truncate
+from ayaserver.api.request import Chat, Request
+from ayaserver.contract import Sampling
+from ayaserver.errors import RequestError
+from ayaserver.text.answer import Form
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    request: Request
+    sequences: list[tuple[Prompt, Sampling]]  # one for each choice, in the reply's order
+    prompt_tokens: int
+    new_text: bool  # the answer starts a text, and does not continue one
+    form: Form | None  # if the answer may hold calls or reasoning
+    # The chat without its tools, and the room after it, for a model that says it needs none.
+    without_tools: tuple[Prompt, int] | None
+    ignored: Sequence[str]  # all fields without effect, those that the reader found included
+
+
+def make_job(request: Request, model: ServedModel, owner: Owner) -> Job:
+    chat = request.input if isinstance(request.input, Chat) else None
+    if to_score := labels.label_tokens(request, model.tokenizer):
+        check_ids([max(map(max, to_score))], "score_labels", model)
+    room = room_for(request, to_score)
+    prompts = encode_prompts(request, model.tokenizer, model.max_model_len)
+    grammar = grammar_for(request)
+    if chat:
+        grammar = tools.with_calls(grammar, request, chat, model.tokenizer)
+    fitted = [_fit(prompt, request, room, model) for prompt in prompts]
+    if to_score:
+        labels.check_scoring(request, to_score, grammar, len(fitted))
+
+    sampling = SamplingBuilder(request, model, owner, grammar, to_score)
+    sequences = [
+        (prompt, sampling.build(max_tokens, choice))
+        for prompt, max_tokens in fitted
+        for choice in range(request.n)
+    ]
+    _check_logprobs(request, sequences)
+
+    form, without_tools, ignored = None, None, without_effect(request, model)
+    if chat:
+        form = tools.answer_form(chat, fitted[0][0].token_ids, grammar, model.tokenizer)
+        if form and form.dialect and form.dialect.no_call and not grammar.lark:
+            without_tools = _without_tools(request, chat, room, model)
+        ignored += tools.without_effect(chat.tools, grammar)
+    if request.priority not in (None, owner.caller.priority(request.priority)):
+        ignored.append("priority")
+    return Job(
+        request=request,
+        sequences=sequences,
+        prompt_tokens=sum(len(prompt.token_ids) for prompt, _ in fitted),
+        new_text=chat is not None and not chat.continue_final_message,
+        form=form,
+        without_tools=without_tools,
+        ignored=ignored,
+    )
+
+
+def prompt_tokens(request: Request, model: ServedModel) -> list[int]:
+    """The tokens that a request of one prompt would be answered from, even if they do not fit."""
+    [prompt] = encode_prompts(request, model.tokenizer, limits.TOKENIZED // 2)
+    room = room_for(request, labels.label_tokens(request, model.tokenizer))
+    tokens = truncate(prompt, request, room, model).token_ids
+    if len(tokens) > limits.TOKENIZED:
+        raise RequestError(
+            f"The text has over {limits.TOKENIZED} tokens. Send it in parts.",
+            param=request.names.input,
+            code="limit_exceeded",
+        )
+    return tokens
+
+
+def without_effect(request: Request, model: ServedModel) -> list[str]:
+    idle = {
+        "prediction": request.prediction is not None and not model.reads_predictions,
+        "truncation_side": request.truncation_side and request.truncate_prompt_tokens is None,
+    }
+    return [
+        *request.ignored,
+        *(name for name, is_idle in idle.items() if is_idle),
+        *labels.without_effect(request),
+        *unread_variables(request, model.tokenizer),
+    ]
+
+
+def _fit(whole: Prompt, request: Request, room: Room, model: ServedModel) -> tuple[Prompt, int]:
+    """The prompt as it will be run, and how long its answer may be."""
+    prompt = truncate(whole, request, room, model)
+    return prompt, answer_length(prompt, request, room, model)
+
+
+def _without_tools(
+    request: Request, chat: Chat, room: Room, model: ServedModel
+) -> tuple[Prompt, int]:
+    plain = replace(request, input=replace(chat, tools=replace(chat.tools, choice="none")))
+    [prompt] = encode_prompts(plain, model.tokenizer, model.max_model_len)
+    return _fit(prompt, plain, room, model)
+
+
+def _check_logprobs(request: Request, sequences: list[tuple[Prompt, Sampling]]) -> None:
+    if request.logprobs is None:
+        return
+    positions = sum(s.max_tokens + request.echo * len(p.token_ids) for p, s in sequences)
+    if (count := positions * (request.logprobs + 1)) > limits.LOGPROBS:
+        raise RequestError(
+            f"The reply could hold {count} log-probabilities, and the limit is {limits.LOGPROBS}. "
+            "Ask for fewer alternatives, prompts or tokens.",
+            param="logprobs",
+            code="limit_exceeded",
+        )
