@@ -22,7 +22,7 @@ import yaml
 from fastapi import FastAPI
 
 from ayaserver.__main__ import main as run_ayaserver
-from ayaserver.api.routes import install
+from ayaserver.api.http.routes import install
 from ayaserver.api.service import Service
 from ayaserver.settings import Settings, fields, other_servers
 from tests.deploy.chart import CHART

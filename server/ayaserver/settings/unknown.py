@@ -31,10 +31,6 @@ def refuse_vllm_args(settings: Settings) -> None:
         )
 
 
-def needs_vllm_args(settings: Settings) -> bool:
-    return bool(_only_vllms(settings))
-
-
 def _flags(settings: Settings) -> list[str]:
     """Without their values, which may be secret."""
     return [match[1] for match in map(FLAG.fullmatch, settings.vllm_args) if match]
