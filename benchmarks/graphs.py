@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 
 from ayaserver.checkpoint.checkpoint import open_checkpoint
+from ayaserver.engine.execution.forward import Forward
+from ayaserver.engine.starting.device_kernels import DeviceKernels
 from ayaserver.engine.starting.selfcheck import capture_graphs
 from ayaserver.engine.starting.start import build_engine
 from ayaserver.engine.starting.trials import Trials
@@ -40,10 +42,11 @@ def measure(settings: Settings) -> None:
     before = used_bytes()
     for sequences in SEQUENCES:
         plan = plan_memory(replace(settings, max_num_seqs=sequences), checkpoint, hardware, "torch")
-        runner.graphs = None
+        runner.model = Forward(runner.decoder, runner.inputs)
         torch._C._cuda_clearCublasWorkspaces()  # each capture's streams have their own
         used_bytes()
-        capture_graphs(runner, plan, trials)
+        untuned = DeviceKernels("cuda:0", runner.decoder.model, plan, trials, {}, 0)
+        capture_graphs(runner, plan, trials, untuned)
         planned, taken = plan.devices[0].graphs_bytes / MIB, (used_bytes() - before) / MIB
         print(f"| {sequences} | {planned:,.0f} | {taken:,.0f} |", flush=True)
 

@@ -7,11 +7,12 @@ from functools import partial
 import torch
 
 from ayaserver.kernels.batch import Batch
-from ayaserver.kernels.checking.cases import Cases
-from ayaserver.kernels.reference import Draw
+from ayaserver.kernels.cases import Cases
+from ayaserver.kernels.matmul.configs import configs
+from ayaserver.kernels.sampling.params import SamplingParams
 from ayaserver.kernels.suite import Kernels
-from ayaserver.kernels.tuning import Tuner, microseconds, tilings
-from ayaserver.sizes import KV_BLOCK_TOKENS as PAGE
+from ayaserver.kernels.tuning import Tuner, microseconds
+from ayaserver.sizes import KV_BLOCK_TOKENS
 
 DEVICE, DTYPE = torch.device("cuda:0"), torch.bfloat16
 AYA = Cases(device=DEVICE, dtype=DTYPE)
@@ -22,13 +23,13 @@ def random(*shape: int) -> torch.Tensor:
 
 
 def step(sequences: int, rows: int, length: int) -> tuple[Batch, torch.Tensor]:
-    tables = torch.arange(sequences * (length // PAGE + 1)).view(sequences, -1)
+    tables = torch.arange(sequences * (length // KV_BLOCK_TOKENS + 1)).view(sequences, -1)
     positions = torch.arange(length - rows, length).repeat(sequences)
-    slots = tables[:, 0].repeat_interleave(rows) * PAGE + positions
+    slots = tables[:, 0].repeat_interleave(rows) * KV_BLOCK_TOKENS + positions
     starts = torch.arange(sequences + 1) * rows
     tensors = (tensor.int() for tensor in (positions, slots, starts, tables))
     batch = Batch(*tensors, [rows] * sequences, [length] * sequences).to(DEVICE)
-    return batch, random(2, AYA.kv_heads, tables.numel(), PAGE, AYA.head_dim)
+    return batch, random(2, AYA.kv_heads, tables.numel(), KV_BLOCK_TOKENS, AYA.head_dim)
 
 
 def calls() -> Iterator[tuple[str, str, tuple]]:
@@ -43,8 +44,8 @@ def calls() -> Iterator[tuple[str, str, tuple]]:
         yield "attention", what, (random(count, AYA.heads, AYA.head_dim), cache, batch, 0.1, None)
         yield "swiglu", what, (random(count, 2 * AYA.intermediate_size),)
     for rows in (1, 64):
-        draws = [Draw(0.7, 0, 0.9, 0.0, seed) for seed in range(rows)]
-        yield "sample", f"{rows} rows, top_p 0.9", (random(rows, AYA.vocab_size).float(), draws)
+        params = [SamplingParams(0.7, 0, 0.9, 0.0, seed) for seed in range(rows)]
+        yield "sample", f"{rows} rows, top_p 0.9", (random(rows, AYA.vocab_size).float(), params)
 
 
 def report(name: str, what: str, ours: Callable, reference: Callable) -> None:
@@ -63,9 +64,9 @@ def main() -> None:
     for quantization in ("none", "int8", "nf4"):
         cases = Cases(device=DEVICE, dtype=DTYPE, quantization=quantization)
         matrix = cases.matrix(2 * AYA.intermediate_size, AYA.hidden_size)
-        product = tuner.product([matrix], 16, True, tilings(matrix, 16)) or triton.linear
-        ways = (partial(way, x, matrix, True) for way in (product, reference.linear))
-        report("product, as tuned", f"16 rows, gate and up, {quantization}", *ways)
+        matmul = tuner.matmul([matrix], 16, True, configs(matrix, 16)) or triton.linear
+        ways = (partial(way, x, matrix, True) for way in (matmul, reference.linear))
+        report("matmul, as tuned", f"16 rows, gate and up, {quantization}", *ways)
         if quantization != "none":
             ways = (partial(kernels.dequantize, matrix, DTYPE) for kernels in (triton, reference))
             report("dequantize", f"gate and up, {quantization}", *ways)

@@ -30,6 +30,7 @@ def load(way: str, folder: str) -> None:
         from ayaserver.kernels.suite import Kernels
         from ayaserver.layers.decoder import Decoder
         from ayaserver.loading.load import load_weights
+        from ayaserver.models.adapters import NO_ADAPTERS
         from ayaserver.planning.planner import plan_memory
         from ayaserver.settings import Settings
 
@@ -37,7 +38,7 @@ def load(way: str, folder: str) -> None:
             settings = Settings(model_dir=folder, dtype="bfloat16", quantization=way)
             facts = checkpoint.open_checkpoint(settings)
             plan = plan_memory(settings, facts, detect(), "torch")
-            decoder = Decoder(facts.architecture, plan, {"cuda:0": Kernels()})
+            decoder = Decoder(facts.architecture, plan, {"cuda:0": Kernels()}, {}, NO_ADAPTERS)
             load_weights(decoder, facts)
             return decoder
 

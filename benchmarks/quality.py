@@ -12,7 +12,7 @@ from pydoc_data.topics import topics
 
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.engine.comparing import Trace, difference, passages_of, start_scorer, trace
-from ayaserver.kernels.reference import float8_product
+from ayaserver.kernels.matmul.reference import float8_matmul
 from ayaserver.settings import Settings
 from ayaserver.text.tokenizer import load_tokenizer
 
@@ -55,7 +55,7 @@ def main() -> None:
     def traced(settings: Settings, rounds_activations: bool = False) -> Trace:
         runner = start_scorer(settings, open_checkpoint(settings))
         if rounds_activations:  # as a card with FP8 does in long steps
-            runner.decoder.kernels["cpu"].float8_product = float8_product
+            runner.decoder.kernels["cpu"].float8_matmul = float8_matmul
         return trace(runner, [passages])
 
     exact = traced(plain)

@@ -2,7 +2,7 @@
 
 `tokens` answers a file of prompts with a real model, one at a time and from an empty table, and
 counts tokens a step. `steps` times steps on random weights, with the host's work, when no guess is
-right. Their product estimates the speed-up. `speed` measures it: it answers each prompt with `off`
+right. Their matmul estimates the speed-up. `speed` measures it: it answers each prompt with `off`
 and with `auto` in turn. Other flags are those of `ayaserver serve`.
 """
 
@@ -25,7 +25,7 @@ import numpy as np
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.contract import Output, Sampling
 from ayaserver.engine.core import Engine
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.starting.start import start_engine
 from ayaserver.protocol.messages import Start
 from ayaserver.settings import parse
@@ -45,7 +45,7 @@ class Entry(msgspec.Struct):
 def answer(engine: Engine, prompts: list[list[int]], sampling: Sampling) -> Iterator[list[Output]]:
     """Each step's outputs."""
     for index, prompt in enumerate(prompts):
-        engine.scheduler.add(Request(str(index), prompt, sampling))
+        engine.scheduler.add(Sequence(str(index), prompt, sampling))
     while engine.busy:
         results = [result for _, result in engine.step()]
         if failures := [result for result in results if not isinstance(result, Output)]:

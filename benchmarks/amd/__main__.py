@@ -1,4 +1,4 @@
-"""What each format's product costs on AMD's cards, counted in the assembly. No card is needed.
+"""What each format's matmul costs on AMD's cards, counted in the assembly. No card is needed.
 
 Instructions are for each weight. The share of a card's bandwidth that they allow is an estimate:
 from VALU and matrix work taking turns, to their overlapping wholly.
@@ -12,25 +12,25 @@ import torch
 from ayaserver.formats.packing import Packing
 from ayaserver.hardware.cards import SPECS, Spec
 from ayaserver.kernels.checking.survey import PACKINGS
-from ayaserver.kernels.suite import ROW_BUCKETS
+from ayaserver.kernels.suite import TOKEN_BUCKETS
 from ayaserver.planning.unpacking import MATRIX_PASSES, VALU_INSTRUCTIONS, shares
 from benchmarks.amd.loops import Cost, costs
 
-COLUMNS = ("Format", "Tiling", "VALU", "MFMA passes", "LDS", "Registers", "Waves a SIMD")
+COLUMNS = ("Format", "MatmulConfig", "VALU", "MFMA passes", "LDS", "Registers", "Waves a SIMD")
 SHAPE = 4096, 4096
 
 
-def table(target: str, dtype: str, rows: int, every_tiling: bool) -> Iterator[str]:
+def table(target: str, dtype: str, rows: int, every_config: bool) -> Iterator[str]:
     cards = [card for card in SPECS.values() if card.target == target and not card.is_partition]
     yield _line(*COLUMNS, *(card.name for card in cards))
     yield "|---|---|" + "--:|" * (len(COLUMNS) + len(cards) - 2)
     for name, packing in PACKINGS.items():
         found = costs(target, getattr(torch, dtype), packing, rows)
-        for tiling in found if every_tiling else [min(found, key=lambda each: found[each].valu)]:
-            cost = found[tiling]
+        for config in found if every_config else [min(found, key=lambda each: found[each].valu)]:
+            cost = found[config]
             yield _line(
                 name if packing else "16 bits",
-                f"{tiling.outputs}, {tiling.strips}, {tiling.warps}, {tiling.stages}",
+                f"{config.outputs}, {config.strips}, {config.warps}, {config.stages}",
                 *(f"{count:.2f}" for count in (cost.valu, cost.matrix_passes, cost.lds)),
                 cost.registers,
                 cost.occupancy,
@@ -53,14 +53,14 @@ def main() -> None:
     targets, dtypes = list(MATRIX_PASSES), list(VALU_INSTRUCTIONS)
     parser.add_argument("--target", nargs="+", choices=targets, default=targets)
     parser.add_argument("--dtype", nargs="+", choices=dtypes, default=dtypes)
-    parser.add_argument("--rows", type=int, choices=ROW_BUCKETS, default=ROW_BUCKETS[0])
-    parser.add_argument("--every_tiling", action="store_true", help="not only the leanest")
+    parser.add_argument("--rows", type=int, choices=TOKEN_BUCKETS, default=TOKEN_BUCKETS[0])
+    parser.add_argument("--every_config", action="store_true", help="not only the leanest")
     flags = parser.parse_args()
-    print("A tiling is: rows of the matrix, strips of 64 columns, waves, stages.")
+    print("A config is: rows of the matrix, strips of 64 columns, waves, stages.")
     for target in flags.target:
         for dtype in flags.dtype:
             print(f"\n{target}, {dtype}, up to {flags.rows} rows\n")
-            for line in table(target, dtype, flags.rows, flags.every_tiling):
+            for line in table(target, dtype, flags.rows, flags.every_config):
                 print(line, flush=True)
 
 

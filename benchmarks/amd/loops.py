@@ -1,4 +1,4 @@
-"""What one turn of a product's loop costs for each weight."""
+"""What one turn of a matmul's loop costs for each weight."""
 
 import math
 import re
@@ -11,10 +11,11 @@ import torch
 
 from ayaserver.formats.packing import STRIP, Packing
 from ayaserver.hardware.cards import lds_bytes
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.offline import compiling_for
-from ayaserver.kernels.product import Tiling
-from ayaserver.kernels.tuning import tilings
+from ayaserver.kernels.matmul import cases as matmul_cases
+from ayaserver.kernels.matmul.configs import configs
+from ayaserver.kernels.matmul.split_k import MatmulConfig
 from benchmarks.amd.assembly import Assembly, Instruction, parse
 
 LANES = 64
@@ -37,34 +38,36 @@ class Cost:
     occupancy: int  # waves on each SIMD, as registers and LDS allow
 
 
-def costs(card: str, dtype: torch.dtype, packing: Packing | None, rows: int) -> dict[Tiling, Cost]:
-    """Of each tiling that the tuner would try."""
+def costs(
+    card: str, dtype: torch.dtype, packing: Packing | None, rows: int
+) -> dict[MatmulConfig, Cost]:
+    """Of each config that the tuner would try."""
     cases = Cases(device=torch.device("cpu"), dtype=dtype, packing=packing)
     found = {}
     with compiling_for(card) as builds:
-        for tiling in tilings(cases.matrix(64, 64), rows):
-            cases.product(tiling, rows - 3)
-            found[tiling] = cost_of(builds[-1], tiling)
+        for config in configs(cases.matrix(64, 64), rows):
+            matmul_cases.matmul(cases, config, rows - 3)
+            found[config] = cost_of(builds[-1], config)
     return found
 
 
-def cost_of(build: Any, tiling: Tiling) -> Cost:
+def cost_of(build: Any, config: MatmulConfig) -> Cost:
     assembly = parse(build.asm["amdgcn"])
-    loop, weights = main_loop(assembly), tiling.outputs * tiling.strips * STRIP
-    multiplied = sum(math.prod(_shape(each)) for each in loop if each.is_matrix) * tiling.warps
-    if multiplied != weights * tiling.inputs:
-        raise ValueError(f"the loop makes {multiplied} products, which is not one turn of {tiling}")
-    share = LANES * tiling.warps / weights
+    loop, weights = main_loop(assembly), config.outputs * config.strips * STRIP
+    multiplied = sum(math.prod(_shape(each)) for each in loop if each.is_matrix) * config.warps
+    if multiplied != weights * config.inputs:
+        raise ValueError(f"the loop makes {multiplied} matmuls, which is not one turn of {config}")
+    share = LANES * config.warps / weights
     programs = lds_bytes(assembly.card) // max(build.metadata.shared, 1)
     return Cost(
         valu=share * sum(each.is_valu for each in loop),
         matrix_passes=share * sum(assembly.passes(each) for each in loop if each.is_matrix),
         lds=share * sum(each.name.startswith("ds_") for each in loop),
         lane_moves=share * sum(each.name == "ds_bpermute_b32" for each in loop),
-        unpackings=_factors_from_memory(loop) * tiling.warps / weights,
+        unpackings=_factors_from_memory(loop) * config.warps / weights,
         registers=assembly.settings["TotalNumVgprs"],
         lds_bytes=build.metadata.shared,
-        occupancy=min(assembly.settings["Occupancy"], math.ceil(programs * tiling.warps / SIMDS)),
+        occupancy=min(assembly.settings["Occupancy"], math.ceil(programs * config.warps / SIMDS)),
     )
 
 

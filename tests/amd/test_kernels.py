@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import check_kernel
 from ayaserver.kernels.checking.survey import PACKINGS
 from ayaserver.kernels.suite import NAMES, Kernels

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ayaserver.kernels.checking import tree_cases
+from ayaserver.kernels.attention.cases import move_in
 from ayaserver.kernels.checking.compare import check_kernel, require_close
 from ayaserver.kernels.suite import Kernels
-from ayaserver.sizes import KV_BLOCK_TOKENS as PAGE
+from ayaserver.sizes import KV_BLOCK_TOKENS
 from tests.amd.builds import in_turns
 from tests.amd.executing import executing_for
 from tests.amd.test_kernels import AYA
-from tests.amd.test_products import cases_for, first_tiling
+from tests.amd.test_matmuls import cases_for, first_config
 
 
 def is_built_for_large(build, tensor):
@@ -34,14 +34,14 @@ def test_the_end_of_a_cache_of_4_gib(name, build):
 
 
 @pytest.mark.parametrize("build", [build for (build,) in in_turns([()], each=2)], ids=str)
-def test_guesses_move_at_the_end_of_a_cache_of_4_gib(build):
+def test_draft_tokens_move_at_the_end_of_a_cache_of_4_gib(build):
     """The last head of the last layer starts past 2**31 values."""
-    cache = torch.empty(2, 2, 2, 2**15 + 2**13, PAGE, 128, dtype=build.dtype)
+    cache = torch.empty(2, 2, 2, 2**15 + 2**13, KV_BLOCK_TOKENS, 128, dtype=build.dtype)
     want = cache[..., :2, :, :].normal_().clone()
-    tree_cases.move(Kernels(), want)
+    move_in(want, Kernels().move)
     assert not torch.equal(cache[..., :2, :, :], want)
     with executing_for(build.card) as launched:
-        tree_cases.move(Kernels.triton(["move"]), cache)
+        move_in(cache, Kernels.triton(["move"]).move)
     assert torch.equal(cache[..., :2, :, :], want)
     assert is_built_for_large(launched[0], "cache")
 
@@ -53,7 +53,7 @@ def test_the_end_of_a_matrix_of_4_gib(build):
     matrix = torch.empty(2**18 + 256, 8192, dtype=build.dtype)
     x, last_rows = torch.randn(1, 8192).to(build.dtype) / 16, matrix[-16:].normal_()
     with executing_for(build.card, last_only=True) as launched:
-        got = first_tiling(cases_for("none", build))(x, matrix)[:, -16:]
+        got = first_config(cases_for("none", build))(x, matrix)[:, -16:]
     require_close([got], [x.float() @ last_rows.float().T], build.dtype)
     assert is_built_for_large(launched[-1], "weights")
     assert not is_built_for_large(launched[-1], "x")

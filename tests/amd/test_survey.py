@@ -5,19 +5,19 @@ from unittest import mock
 import pytest
 import torch
 
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking import survey
-from ayaserver.kernels.checking.cases import Cases
 from ayaserver.kernels.checking.offline import compiling_for
-from ayaserver.kernels.product import Tiling
-from ayaserver.kernels.suite import NAMES, ROW_BUCKETS
-from ayaserver.kernels.tuning import tilings
+from ayaserver.kernels.matmul.configs import configs
+from ayaserver.kernels.matmul.split_k import MatmulConfig
+from ayaserver.kernels.suite import NAMES, TOKEN_BUCKETS
 from tests.amd.builds import EVERYTHING, Build
 
 MI210, MI300X = (Build("pinned", card, "float16") for card in ("gfx90a", "gfx942"))
 
 
 @pytest.mark.parametrize("build", [MI300X], ids=str)
-def test_the_survey_launches_every_kernel_format_and_tiling(build):
+def test_the_survey_launches_every_kernel_format_and_config(build):
     launches = []
 
     def record(kernel, *args, **kwargs):
@@ -29,7 +29,7 @@ def test_the_survey_launches_every_kernel_format_and_tiling(build):
 
     with mock.patch("triton.runtime.jit.JITFunction.run", record):
         assert survey.check_target(build.card) == []
-    assert {module for module, _, _ in launches} >= {*NAMES, "product", "float8"}
+    assert {module for module, _, _ in launches} >= {*NAMES, "matmul", "float8"}
     large = {module for module, size, _ in launches if size >= 2**31}
     assert large == {"rope", "attention", "tree_attention"}
     with compiling_for(build.card):
@@ -37,17 +37,19 @@ def test_the_survey_launches_every_kernel_format_and_tiling(build):
             Cases(device=torch.device("cpu"), packing=packing).matrix(64, 64)
             for packing in survey.PACKINGS.values()
         ]
-        offered = [t for matrix in matrices for rows in ROW_BUCKETS for t in tilings(matrix, rows)]
-    plain = [given for module, _, given in launches if module == "product" and not given["gated"]]
+        offered = [
+            t for matrix in matrices for rows in TOKEN_BUCKETS for t in configs(matrix, rows)
+        ]
+    plain = [given for module, _, given in launches if module == "matmul" and not given["gated"]]
     assert [(given["INPUTS"], given["OUTPUTS"], given["STAGES"]) for given in plain] == [
-        (tiling.inputs, tiling.outputs, tiling.stages) for tiling in offered
+        (config.inputs, config.outputs, config.stages) for config in offered
     ]
 
 
 @pytest.mark.parametrize("build", [MI210], ids=str)
 def test_a_kernel_that_is_too_large_is_noticed(build):
     with compiling_for(build.card) as compiled:
-        Tiling(64, 64, 8, 4, 3)(torch.empty(4, 1024).half(), torch.empty(64, 1024).half())
+        MatmulConfig(64, 64, 8, 4, 3)(torch.empty(4, 1024).half(), torch.empty(64, 1024).half())
     excesses = list(survey.amd_excesses(compiled))
     assert "bytes of shared memory, of 65536" in excesses[0]
 

@@ -13,8 +13,8 @@ import torch
 from ayaserver.checks import libraries
 from ayaserver.hardware import detect
 from ayaserver.hardware.cards import CARDS
-from ayaserver.kernels import reference
 from ayaserver.kernels.checking import survey
+from ayaserver.kernels.elementwise import reference
 
 # Python runs this as each process starts. Like `survey`, it must leave Triton unimported.
 FEW_KERNELS = """
@@ -62,18 +62,20 @@ def check_kernels(monkeypatch):
 def test_a_wrong_kernel_fails_by_name(check_kernels, monkeypatch):
     monkeypatch.setattr(survey, "NAMES", ["swiglu"])
     monkeypatch.setattr(survey, "PACKINGS", {})
-    monkeypatch.setattr("ayaserver.kernels.swiglu.swiglu", lambda x: reference.swiglu(x) * 1.1)
+    monkeypatch.setattr(
+        "ayaserver.kernels.elementwise.swiglu.swiglu", lambda x: reference.swiglu(x) * 1.1
+    )
     passed, detail = check_kernels(None)
     assert not passed
     assert detail.startswith("swiglu: MismatchError")
 
 
 def test_spills_are_summed_up_and_hide_no_failure(check_kernels, monkeypatch):
-    found = [f"product (int8, {n} rows): spills {n} registers" for n in (16, 128, 32)]
+    found = [f"matmul (int8, {n} rows): spills {n} registers" for n in (16, 128, 32)]
     monkeypatch.setattr(survey, "check_target", lambda _: ["move: spills 9 registers", *found])
     passed, detail = check_kernels("gfx1100")
     assert passed
-    assert detail.endswith("costs only speed: move up to 9, product up to 128.")
+    assert detail.endswith("costs only speed: move up to 9, matmul up to 128.")
 
     found.append("rope: needs 70000 bytes of shared memory, of 65536")
     passed, detail = check_kernels("gfx1100")
@@ -98,6 +100,6 @@ def test_a_fault_of_one_type_and_a_large_cache_is_found(monkeypatch):
 
     monkeypatch.setattr(survey, "NAMES", ["rope"])
     monkeypatch.setattr(survey, "PACKINGS", {})
-    monkeypatch.setattr("ayaserver.kernels.rope.rope", rope)
+    monkeypatch.setattr("ayaserver.kernels.attention.rope.rope", rope)
     [problem] = survey.check_device("cpu", [torch.float16, torch.bfloat16], large_cache=True)
     assert problem.startswith("rope (a cache past 2 GiB) in bfloat16: MismatchError")

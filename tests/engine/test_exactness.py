@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ayaserver.contract import Sampling
-from ayaserver.kernels import reference
+from ayaserver.kernels.attention import reference
 from tests.support.checkpoints import FAMILIES, make_checkpoint, reference_logprobs
 from tests.support.engine import (
     DEVICE,
@@ -44,12 +44,12 @@ def test_alone_mixed_with_prefix_hits_and_under_preemption(tiny, family):
     assert [hit.cached_tokens for hit in hits] == [128, 64, 64]
     assert_exact(folder, hits)
 
-    before = engine.scheduler.preemptions
+    before = engine.scheduler.counts.preemptions
     longer = Sampling(max_tokens=80, seed=2, logprobs=3, prompt_logprobs=3)
     jobs = [(random_prompt(length, seed=length), longer) for length in (63, 1, 120, 64, 65)]
     assert_exact(folder, generate(engine, *jobs, steps_apart=1))
-    assert engine.scheduler.preemptions > before
-    assert engine.scheduler.pool.free == engine.scheduler.pool.size
+    assert engine.scheduler.counts.preemptions > before
+    assert engine.scheduler.kv.pool.free == engine.scheduler.kv.pool.size
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_reading_a_step_late_changes_nothing(tiny):
 def test_16_bit_error_is_at_most_twice_transformers(tiny, family, dtype):
     folder = tiny(family)
     engine = make_engine(folder, dtype=dtype, max_num_batched_tokens=150)
-    assert engine.runner.graphs
+    assert engine.runner.model.recorder
     assert engine.runner.decoder.kernels[DEVICE].attention is not reference.attention
     sampling = Sampling(max_tokens=40, seed=1, logprobs=5, prompt_logprobs=5)
     jobs = [(random_prompt(length, seed=length), sampling) for length in (5, 200, 60)]

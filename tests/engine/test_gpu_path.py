@@ -19,7 +19,7 @@ def gpu_engine(folder, caplog, **options):
     kernels = engine.runner.decoder.kernels[DEVICE]
     left_out = [name for name in NAMES if getattr(kernels, name) is getattr(Kernels(), name)]
     assert left_out == ["lora"]  # which only a server with adapters needs
-    assert engine.runner.graphs
+    assert engine.runner.model.recorder
     assert engine.overlap
     assert "more slowly" not in caplog.text
     return engine
@@ -27,18 +27,17 @@ def gpu_engine(folder, caplog, **options):
 
 def count_replays(engine):
     """Counts the replayed steps that have each trait."""
-    seen, replay = Counter(), engine.runner.graphs.replay
+    seen, replay = Counter(), engine.runner.model.replay
 
-    def counting(chunks, awaited):
-        hidden = replay(chunks, awaited)
-        if hidden is not None:
-            seen["padding"] += len(hidden) > sum(chunk.rows for chunk in chunks)
-            seen["a prompt"] += any(chunk.rows > 1 for chunk in chunks)
-            seen["an unread token"] += any(c.end > len(c.request.tokens) for c in chunks)
+    def counting(chunks):
+        if replayed := replay(chunks):
+            seen["padding"] += len(replayed.hidden) > sum(chunk.num_tokens for chunk in chunks)
+            seen["a prompt"] += any(chunk.num_tokens > 1 for chunk in chunks)
+            seen["an unread token"] += any(c.end > len(c.sequence.tokens) for c in chunks)
             seen["a new block"] += any(chunk.start == 64 for chunk in chunks)
-        return hidden
+        return replayed
 
-    engine.runner.graphs.replay = counting
+    engine.runner.model.replay = counting
     return seen
 
 
@@ -58,21 +57,21 @@ def test_float32_matches_transformers(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("family", "quantization"), [("granite", "none"), ("cohere", "int8"), ("llama", "nf4")]
 )
-def test_float16_products_match_transformers(tmp_path, caplog, family, quantization):
+def test_float16_matmuls_match_transformers(tmp_path, caplog, family, quantization):
     folder = make_checkpoint(tmp_path / "saved", family, torch.float16, **SMALL)
     engine = gpu_engine(folder, caplog, dtype="float16", quantization=quantization)
     decoder = engine.runner.decoder
     if DEVICE == "cpu":  # on a card, the timing decides
-        decoder.kernels[DEVICE].dense = lambda *_: pytest.fail("torch's product was used")
+        decoder.kernels[DEVICE].dense = lambda *_: pytest.fail("torch's matmul was used")
     sampling = Sampling(max_tokens=3, temperature=0, logprobs=3, prompt_logprobs=3)
     (result,) = generate(engine, (random_prompt(6), sampling))
 
     # transformers gets the rounded weights, so that only the arithmetic differs.
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    for slot in decoder.slots():
-        if isinstance(slot.linear, PackedLinear):
-            rows = slice(slot.first_row, slot.first_row + slot.shape[0])
-            model.get_parameter(slot.name).data.copy_(slot.target.read(rows))
+    for destination in decoder.destinations:
+        if isinstance(destination.linear, PackedLinear):
+            rows = slice(destination.first_row, destination.first_row + destination.shape[0])
+            model.get_parameter(destination.name).data.copy_(destination.target.read(rows))
     model.save_pretrained(tmp_path / "rounded")
     expected = reference_logprobs(tmp_path / "rounded", result.prompt + result.tokens)
     assert errors_against(expected, result).max() < 0.02

@@ -4,7 +4,7 @@ from transformers import AutoModelForCausalLM
 
 from ayaserver.contract import Sampling
 from tests.support.checkpoints import make_checkpoint
-from tests.support.engine import generate, make_engine, random_prompt
+from tests.support.engine import DEVICE, generate, make_engine, random_prompt
 from tests.support.simulated_gpu import SMALL
 
 SHORT = ((5,), (6,), (5, 7), (5, 7, 9), (8, 8), (200, 3, 4, 5), (5, 7))
@@ -27,7 +27,7 @@ def assert_exact(folder, result, labels):
 def count_rows(engine):
     steps, forward = [], engine.runner.forward
     engine.runner.forward = lambda chunks: (
-        steps.append(sum(c.rows for c in chunks)) or forward(chunks)
+        steps.append(sum(c.num_tokens for c in chunks)) or forward(chunks)
     )
     return steps
 
@@ -44,7 +44,7 @@ def test_the_prompt_is_computed_once_and_all_labels_take_one_more_step(tiny, cac
     [again] = generate(engine, (result.prompt, scoring(SHORT)))
     assert (again.cached_tokens, steps[-2]) == ((128, 63) if caching else (0, 191))
     assert again.label_logprobs == pytest.approx(result.label_logprobs, abs=1e-4)
-    assert engine.scheduler.pool.free == engine.scheduler.pool.size
+    assert engine.scheduler.kv.pool.free == engine.scheduler.kv.pool.size
 
 
 @pytest.mark.parametrize("overlap", [False, True])
@@ -58,18 +58,18 @@ def test_long_labels_in_a_full_cache_among_urgent_neighbours(tiny, overlap):
     [alone] = generate(engine, urgent)
     jobs = (random_prompt(106), scoring(labels)), urgent, (random_prompt(9), scoring(SHORT)), urgent
     first, neighbour, second, _ = generate(engine, *jobs, steps_apart=6)
-    assert engine.scheduler.preemptions
+    assert engine.scheduler.counts.preemptions
     assert neighbour.tokens == alone.tokens
     assert_exact(folder, first, labels)
     assert_exact(folder, second, SHORT)
-    assert engine.scheduler.pool.free == engine.scheduler.pool.size
+    assert engine.scheduler.kv.pool.free == engine.scheduler.kv.pool.size
 
 
 def test_a_spoiled_prefix_is_computed_again_and_a_broken_model_is_reported(tiny):
     engine, job = make_engine(tiny()), (random_prompt(100), scoring(SHORT))
     generate(engine, job)
     with torch.inference_mode():
-        engine.runner.decoder.layers[0].kv_cache.entries[:, :, 1] = torch.nan
+        engine.runner.decoder.kv_pools[DEVICE]._entries[0, :, :, 1] = torch.nan
         assert_exact(tiny(), generate(engine, job)[0], SHORT)
         engine.runner.decoder.norm.fill_(torch.nan)
     assert "not finite" in generate(engine, job)[0].failure
@@ -83,9 +83,9 @@ def test_branches_pass_through_the_kernels_and_graphs(tmp_path):
     assert_exact(tmp_path, result, SHORT[1:5])
 
 
-def test_a_ration_of_logits_holds_for_labels(tiny):
+def test_a_logits_budget_holds_for_labels(tiny):
     engine = make_engine(tiny())
-    engine.scheduler.ration, steps = 3, count_rows(engine)
+    engine.scheduler.logits_budget, steps = 3, count_rows(engine)
     jobs = (random_prompt(1), Sampling(max_tokens=9)), (random_prompt(2), scoring(SHORT))
     assert_exact(tiny(), generate(engine, *jobs)[1], SHORT)
     assert max(steps) == 1 + 3

@@ -10,9 +10,9 @@ from msgspec.structs import replace as changed
 from ayaserver.__main__ import main
 from ayaserver.contract import Sampling
 from ayaserver.errors import StartupError
-from ayaserver.kernels import lora_reference
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import check_kernel
+from ayaserver.kernels.lora import reference as lora_reference
 from ayaserver.kernels.suite import Kernels
 from ayaserver.planning.memory import Footprint
 from tests.support.adapters import make_adapter, merged
@@ -76,7 +76,7 @@ def test_adapters_share_a_batch_and_survive_preemption(cohere):
     sampling = changed(SCORED, max_tokens=12, frequency_penalty=1)
     results = generate(engine, *jobs(random_prompt(60), sampling))
     cohere.assert_exact(results)
-    assert engine.scheduler.preemptions
+    assert engine.scheduler.counts.preemptions
     assert cohere.errors("", results[2]).max() > 0.1  # even the least of them matters
 
 
@@ -97,12 +97,12 @@ def test_in_steps_of_trees(cohere):
     engine = cohere.engine(speculation="4")
     sampling = Sampling(max_tokens=12, temperature=0, logprobs=2)
     cohere.assert_exact(generate(engine, *jobs([5, 6, 7] * 4, sampling)))
-    assert engine.speculator.counts.guesses
+    assert engine.scheduler.counts.draft_tokens
 
 
 def test_through_the_kernels_and_graphs(cohere):
     engine = cohere.engine(simulated_gpu=True)
-    assert engine.runner.graphs
+    assert engine.runner.model.recorder
     assert engine.runner.decoder.kernels[DEVICE].lora is not lora_reference.lora
     cohere.assert_exact(generate(engine, *jobs(random_prompt(2), changed(SCORED, max_tokens=2))))
 
@@ -112,7 +112,7 @@ def test_over_quantized_weights_and_counted_by_the_plan(cohere):
     for name, result in zip(NAMES, generate(engine, *jobs(random_prompt(20))), strict=True):
         assert cohere.errors(name, result).mean() < 0.03
     decoder = engine.runner.decoder
-    rooms = [room for layer in decoder.layers for room in layer.updates.values()]
+    rooms = [p.lora for layer in decoder.layers for p in layer.projections.values() if p.lora]
     held = sum(room.shrinks.nbytes + room.expands.nbytes for room in rooms)
     sizes = Footprint(decoder.model, 4, "int8", 4)
     assert replace(sizes, lora_pool=decoder.lora_pool).weights - sizes.weights == held
@@ -137,12 +137,12 @@ def test_nan_in_an_adapter_is_refused_by_name(cohere, tmp_path):
 
 
 @pytest.mark.parametrize("adapters", [1, 3, 40])
-def test_every_row_is_in_one_group_of_its_own_adapter(adapters):
+def test_every_token_is_in_one_segment_of_its_own_adapter(adapters):
     generator = torch.Generator().manual_seed(0)
     for rows in (1, 2, 16, 17, 18, 49, 300):
         owners = torch.randint(-1, adapters, (rows,), generator=generator).tolist()
         for case in (owners, [min(row, adapters) - 1 for row in range(rows)]):
-            groups = lora_reference.group_rows(case, adapters).tolist()
+            groups = lora_reference.segments_of(case, adapters).tolist()
             found = sorted((row, g[16]) for g in groups for row in g[:16] if row >= 0)
             assert found == list(enumerate(case))
 

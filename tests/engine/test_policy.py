@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from ayaserver.contract import Sampling
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.scheduling.kv_manager import KvManager
 from ayaserver.engine.scheduling.scheduler import Scheduler
+from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.policy import PATIENCE_SECONDS, TURN_TOKENS, Policy, cpu_logits_budget
 from tests.support.engine import make_engine, random_prompt
 
@@ -16,7 +17,7 @@ PATIENCE_STEPS = round(PATIENCE_SECONDS / STEP_SECONDS)
 
 class Bench:
     def __init__(self, slots, blocks=4000, budget=64):
-        self.scheduler = Scheduler(blocks, BLOCK, slots, budget, True)
+        self.scheduler = Scheduler(KvManager(blocks, BLOCK, True), slots, budget, 10**6)
         self.scheduler.policy = Policy(lambda: self.steps * STEP_SECONDS)
         self.steps = self.added = 0
 
@@ -24,16 +25,16 @@ class Bench:
         for _ in range(count):
             self.added += 1
             tokens = prompt or [self.added] * length
-            request = Request("", tokens, Sampling(max_tokens=max_tokens, **sampling))
+            request = Sequence("", tokens, Sampling(max_tokens=max_tokens, **sampling))
             self.scheduler.add(request)
         return request
 
     def step(self, count=1):
         for _ in range(count):
             self.steps += 1
-            for chunk in self.scheduler.schedule():
-                if chunk.samples and chunk.request.append(0):
-                    self.scheduler.end(chunk.request)
+            for chunk in self.scheduler.schedule({}):
+                if chunk.samples and chunk.sequence.append(0):
+                    self.scheduler.end(chunk.sequence)
 
     def slots(self, field):
         return Counter(getattr(request.sampling, field) for request in self.scheduler.running)
@@ -59,7 +60,7 @@ def test_a_request_with_many_choices_shares_the_slots():
     bench.add(128, group="more")
     bench.step(50)
     assert bench.slots("group") == {"many": 4, "more": 4}
-    assert bench.scheduler.preemptions == 4
+    assert bench.scheduler.counts.preemptions == 4
 
 
 def test_keys_share_the_slots_and_a_keys_requests_share_its_part():
@@ -72,15 +73,15 @@ def test_keys_share_the_slots_and_a_keys_requests_share_its_part():
     bench.step(50)
     assert bench.slots("key") == {"a": 4, "b": 4}
     assert single.generated == 50
-    assert bench.scheduler.preemptions == 5
+    assert bench.scheduler.counts.preemptions == 5
 
 
-def test_equals_are_served_in_order_and_never_displaced():
+def test_equals_are_served_in_order_and_never_preempted():
     bench = Bench(slots=2)
     requests = [bench.add(max_tokens=2 * PATIENCE_STEPS, group=str(n)) for n in range(4)]
     bench.step(2 * PATIENCE_STEPS)
     assert [request.ended for request in requests] == [True, True, False, False]
-    assert bench.scheduler.preemptions == 0
+    assert bench.scheduler.counts.preemptions == 0
 
 
 def test_a_full_cache_costs_the_least_urgent_request_its_blocks():
@@ -114,9 +115,9 @@ def test_only_equal_salts_share_a_prefix():
     assert [request.cached_tokens for request in requests] == [0, 0, 0, 8, 8]
 
 
-def test_scoring_is_rationed_while_others_generate():
+def test_scoring_is_limited_while_others_generate():
     bench = Bench(slots=8)
-    bench.scheduler.ration = 8
+    bench.scheduler.logits_budget = 8
     bench.add()
     bench.step()
     scored = [bench.add(length=40, prompt_logprobs=0) for _ in range(2)]
@@ -125,21 +126,21 @@ def test_scoring_is_rationed_while_others_generate():
     assert [request.computed for request in (*scored, plain)] == [8, 0, 40]
 
 
-def test_a_requests_answers_take_turns_under_a_ration_only_beside_others():
+def test_a_requests_answers_take_turns_under_a_logits_budget_only_beside_others():
     bench = Bench(slots=64)
-    bench.scheduler.ration = 4
+    bench.scheduler.logits_budget = 4
     single = bench.add(group="one")
     bench.step()
     bench.add(20, group="many")
     for _ in range(50):
-        chunks = bench.scheduler.schedule()
+        chunks = bench.scheduler.schedule({})
         assert len(chunks) <= 1 + 2 * 4
         for chunk in chunks:
-            chunk.request.append(0)
+            chunk.sequence.append(0)
     assert single.generated == 51
     assert {request.generated for request in bench.scheduler.running[1:]} <= {10, 11}
     bench.scheduler.end(single)
-    assert len(bench.scheduler.schedule()) == 20
+    assert len(bench.scheduler.schedule({})) == 20
 
 
 @pytest.mark.parametrize("overlap", [False, True])
@@ -148,11 +149,11 @@ def test_the_engine_gives_an_urgent_request_its_first_token_within_three_steps(t
     engine.overlap = overlap
     for number in range(8):
         sampling = Sampling(max_tokens=50, priority=1)
-        engine.scheduler.add(Request("article", random_prompt(200, number), sampling))
+        engine.scheduler.add(Sequence("article", random_prompt(200, number), sampling))
     for _ in range(8):
         engine.step()
-    assert (len(engine.scheduler.running), engine.scheduler.pool.free) == (4, 0)
-    engine.scheduler.add(Request("urgent", random_prompt(20), Sampling(max_tokens=1)))
+    assert (len(engine.scheduler.running), engine.scheduler.kv.pool.free) == (4, 0)
+    engine.scheduler.add(Sequence("urgent", random_prompt(20), Sampling(max_tokens=1)))
     assert "urgent" in [name for _ in range(3) for name, _ in engine.step()]
 
 

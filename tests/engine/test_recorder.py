@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 
-from ayaserver.engine.execution.graphs import Recorder
+from ayaserver.engine.execution.recorder import Recorder
 
 
 def test_no_graph_dies_before_the_others_of_its_stream(monkeypatch):

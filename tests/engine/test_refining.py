@@ -1,4 +1,4 @@
-"""Streams and tilings chosen by whole steps, on a simulated card with a made-up clock."""
+"""Streams and configs chosen by whole steps, on a simulated card with a made-up clock."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -8,31 +8,31 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 
-from ayaserver.engine.starting import products, selfcheck
+from ayaserver.engine.starting import matmuls, selfcheck
 from ayaserver.engine.starting.start import start_engine
 from ayaserver.kernels import tuning
-from ayaserver.kernels.product import Tiling
-from ayaserver.kernels.suite import Kernels, product_key
-from ayaserver.layers.kv_cache import KvCache
+from ayaserver.kernels.matmul.split_k import MatmulConfig
+from ayaserver.kernels.suite import Kernels, matmul_key
+from ayaserver.layers.kv_pool import KvPool
 from tests.support.checkpoints import make_checkpoint
 from tests.support.engine import engine_start, needs_interpreter
 from tests.support.simulated_gpu import SMALL, Untimed, simulation
 
 pytestmark = [needs_interpreter, pytest.mark.slow]
 
-FIRST = Tiling(16, outputs=1024, strips=1, warps=4, stages=1)  # what `Untimed` chooses
+FIRST = MatmulConfig(16, outputs=1024, strips=1, warps=4, stages=1)  # what `Untimed` chooses
 SPLIT, OTHER = replace(FIRST, splits=2), replace(FIRST, outputs=512)
 
 
 class TimedInSteps(tuning.Tuner):
-    blas_library, product = Untimed.blas_library, Untimed.product
+    blas_library, matmul = Untimed.blas_library, Untimed.matmul
 
 
 @pytest.fixture
 def start(monkeypatch, tmp_path):
-    """Return the tilings of a layer's products and of the head, and whether steps were timed.
+    """Return the configs of a layer's matmuls and of the head, and whether steps were timed.
 
-    Alone, each product is best with `FIRST`. In a step, `better` multiplies its time by `gain`.
+    Alone, each matmul is best with `FIRST`. In a step, `better` multiplies its time by `gain`.
     """
     folder = make_checkpoint(tmp_path, "cohere", torch.float16, num_hidden_layers=1, **SMALL)
     card, launched = SimpleNamespace(name="MI210", multi_processor_count=8), []
@@ -41,18 +41,18 @@ def start(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(tuning, "SPLITS", (1, 2))
 
-    def tilings(matrix, rows, portable):
+    def configs(matrix, rows, portable):
         return [replace(way, portable=portable) for way in (FIRST, OTHER)]
 
-    monkeypatch.setattr(tuning, "tilings", tilings)
+    monkeypatch.setattr(tuning, "configs", configs)
 
-    def launch(tiling, *arguments):
-        launched.append(tiling)
+    def launch(config, *arguments):
+        launched.append(config)
         return Kernels().linear(*arguments)
 
-    monkeypatch.setattr(Tiling, "__call__", launch)
+    monkeypatch.setattr(MatmulConfig, "__call__", launch)
     # Attention would take most of the interpreter's time.
-    monkeypatch.setattr(KvCache, "attend", lambda cache, queries, batch: queries.flatten(1))
+    monkeypatch.setattr(KvPool, "attend", lambda pool, layer, queries, batch: queries.flatten(1))
 
     def start(gain, check=lambda *_: None, lucky_timing=None, better=SPLIT):
         times = []
@@ -68,12 +68,12 @@ def start(monkeypatch, tmp_path):
             patch.setattr(tuning, "microseconds", microseconds)
             patch.setattr(selfcheck, "_seconds", lambda runner, plan, two_streams: 2 - two_streams)
             patch.setattr(selfcheck, "graph_sizes", lambda max_running: [2, 1])
-            patch.setattr(products, "_check_product", check)
+            patch.setattr(matmuls, "_check_matmul", check)
             engine, _ = start_engine(engine_start(folder, dtype="float16"), lambda name: None)
-        assert engine.runner.graphs
+        assert engine.runner.model.recorder
         decoder = engine.runner.decoder
-        chosen, groups = decoder.kernels["cpu"].products, decoder.matrices(torch.device("cpu"))
-        *layer, head = (chosen[product_key(1, each[0], gated)] for each, gated in groups)
+        chosen, groups = decoder.kernels["cpu"].matmuls, decoder.matrices(torch.device("cpu"))
+        *layer, head = (chosen[matmul_key(1, each[0], gated)] for each, gated in groups)
         return layer, head, bool(times)
 
     return start
@@ -85,15 +85,15 @@ def test_the_splits_that_shorten_a_step_are_chosen_and_kept(start):
     assert start(gain=1.5) == ([gate_up, *others], FIRST, False)
 
 
-def test_the_largest_product_may_give_up_splits(start, monkeypatch):
+def test_the_largest_matmul_may_give_up_splits(start, monkeypatch):
     def split(tuner, matrices, rows, gated, options):
         return replace(SPLIT, inputs=rows)
 
-    monkeypatch.setattr(TimedInSteps, "product", split)
+    monkeypatch.setattr(TimedInSteps, "matmul", split)
     assert start(gain=0.98, better=FIRST) == ([FIRST] * 4, SPLIT, True)
 
 
-def test_a_tiling_that_lost_alone_may_win_in_a_step(start):
+def test_a_config_that_lost_alone_may_win_in_a_step(start):
     assert start(gain=0.98, better=OTHER) == ([OTHER] * 4, FIRST, True)
 
 
@@ -109,15 +109,15 @@ def test_a_card_that_needs_portable_instructions_gets_no_others(start, monkeypat
     def portable(tuner, matrices, rows, gated, options):
         return replace(FIRST, inputs=rows, portable=True)
 
-    monkeypatch.setattr(TimedInSteps, "product", portable)
+    monkeypatch.setattr(TimedInSteps, "matmul", portable)
     better = replace(OTHER, portable=True)
     assert start(gain=0.98, better=better)[0] == [better] * 4
 
 
 @pytest.mark.parametrize("better", [SPLIT, OTHER])
 def test_a_winner_that_fails_its_check_is_not_used(start, caplog, better):
-    def check(tiling, *_):
-        assert tiling != better
+    def check(config, *_):
+        assert config != better
 
     assert start(gain=0.98, check=check, better=better) == ([FIRST] * 4, FIRST, True)
     assert "without a second timing of" in caplog.text

@@ -1,14 +1,16 @@
 import itertools
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
-from ayaserver.compat.grammar import GrammarCompiler
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ayaserver.contract import Sampling
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.grammars.pool import Pool
+from ayaserver.grammars.wire import Source
 from tests.support.checkpoints import reference_logprobs
 from tests.support.engine import generate, make_engine, random_prompt
 
@@ -83,14 +85,15 @@ def test_a_prompt_of_the_whole_context_is_scored(engine):
 def test_a_schema_is_followed(engine, tiny):
     fields = {"ok": {"type": "boolean"}, "kind": {"enum": ["é", "猫"]}}
     schema = {"properties": fields, "required": list(fields), "additionalProperties": False}
-    request = Request("0", [1], Sampling(max_tokens=60, seed=0))
-    compiler = GrammarCompiler(tiny("llama"), 300, (2,))
-    request.grammar = compiler.compile(json.dumps(schema | {"type": "object"}))
-    engine.scheduler.add(request)
-    while engine.busy:
-        engine.step()
-    assert engine.scheduler.pool.free == engine.scheduler.pool.size
-    text = AutoTokenizer.from_pretrained(tiny("llama")).decode(request.tokens[1:])
+    request = Sequence("0", [1], Sampling(max_tokens=60, seed=0))
+    with closing(Pool(tiny("llama"), 300, [2])) as pool:
+        request.grammar = pool.open(Source(json.dumps(schema | {"type": "object"}), True), (2,))
+        engine.scheduler.add(request)
+        while engine.busy:
+            pool.poll(seconds=0.01 * request.sits_out)
+            engine.step()
+    assert engine.scheduler.kv.pool.free == engine.scheduler.kv.pool.size
+    text = AutoTokenizer.from_pretrained(tiny("llama")).decode(request.tokens[1:], True)
     assert json.loads(text)["kind"] in ("é", "猫")
 
 
@@ -125,7 +128,7 @@ def test_non_finite_logits_spare_a_request_that_shares_the_prefix(tiny, overlap,
     assert (good.failure, good.tokens) == (None, alone.tokens)
 
 
-def test_seats_are_reused_and_survive_preemption(tiny):
+def test_request_slots_are_reused_and_survive_preemption(tiny):
     engine = make_engine(tiny("llama"), kv_cache_tokens=192, max_model_len=128, max_num_seqs=3)
     penalties = {"repetition_penalty": 1.3, "presence_penalty": 0.2, "frequency_penalty": 0.4}
     jobs = [
@@ -147,7 +150,7 @@ def test_seats_are_reused_and_survive_preemption(tiny):
             assert token == (row - 0.2 * (counts > 0) - 0.4 * counts).argmax()
             counts[token] += 1
             seen[token] = True
-    assert engine.scheduler.preemptions
+    assert engine.scheduler.counts.preemptions
 
 
 def reference_logits(folder, tokens):
@@ -160,7 +163,7 @@ def test_a_late_mask_holds_back_only_its_own_request(engine, monkeypatch, overla
     monkeypatch.setattr(engine, "overlap", overlap)
 
     def run(is_late):
-        slow, other = (Request(name, [1, 2], Sampling(max_tokens=6, seed=0)) for name in "ab")
+        slow, other = (Sequence(name, [1, 2], Sampling(max_tokens=6, seed=0)) for name in "ab")
         slow.grammar = EvenTokens(is_late)
         for request in (slow, other):
             engine.scheduler.add(request)

@@ -5,8 +5,11 @@ from hypothesis import strategies as st
 
 from ayaserver.contract import Sampling
 from ayaserver.engine.scheduling.blocks import SPARE_BLOCK, BlockPool
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.scheduling.kv_manager import KvManager
+from ayaserver.engine.scheduling.results import apply_output
 from ayaserver.engine.scheduling.scheduler import Scheduler
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.scheduling.step import Sampled, StepOutput
 from ayaserver.policy import Policy
 
 BLOCK = 4
@@ -36,10 +39,10 @@ def next_token(prefix):
 @settings(max_examples=400)
 @given(arrivals, st.integers(6, 12), st.integers(1, 5), st.integers(1, 20), st.booleans())
 def test_every_row_reads_its_own_prefix(arrivals, blocks, max_running, budget, reuse):
-    scheduler = Scheduler(blocks, BLOCK, max_running, budget, reuse)
-    requests = [Request("", prompt, sampling) for prompt, sampling, _, _ in arrivals]
+    scheduler = Scheduler(KvManager(blocks, BLOCK, reuse), max_running, budget, 24)
+    requests = [Sequence("", prompt, sampling) for prompt, sampling, _, _ in arrivals]
     scheduler.policy = Policy(clock=lambda: 2.0 * now)  # so that some get a turn
-    scheduler.ration = None if budget % 2 else 1
+    scheduler.logits_budget = None if budget % 2 else 1
     cache, in_flight = {}, {}
     for now in range(2000):
         for request, (_, _, arrival, patience) in zip(requests, arrivals, strict=True):
@@ -48,37 +51,34 @@ def test_every_row_reads_its_own_prefix(arrivals, blocks, max_running, budget, r
             if patience is not None and now == arrival + patience:
                 scheduler.end(request)
 
-        chunks = scheduler.schedule()
-        assert sum(chunk.rows for chunk in chunks) <= budget
-        assert len({chunk.request for chunk in chunks}) == len(chunks)
+        chunks = scheduler.schedule({})
+        assert sum(chunk.num_tokens for chunk in chunks) <= budget
+        assert len({chunk.sequence for chunk in chunks}) == len(chunks)
         assert len(scheduler.running) <= max_running
         held = {block for request in scheduler.running for block in request.blocks}
         assert SPARE_BLOCK not in held
-        assert len(held) + scheduler.pool.free == blocks
+        assert len(held) + scheduler.kv.pool.free == blocks
 
         def slot(request, position):
             return request.blocks[position // BLOCK], position % BLOCK
 
-        known = {c.request: c.request.tokens + in_flight.get(c.request, []) for c in chunks}
-        for request, start, end, _ in chunks:
+        known = {c.sequence: c.sequence.tokens + in_flight.get(c.sequence, []) for c in chunks}
+        for request, start, end, *_ in chunks:
             assert start < end
             cache |= {slot(request, n): known[request][: n + 1] for n in range(start, end)}
-        for request, _, end, _ in chunks:
+        for request, _, end, *_ in chunks:
             assert all(cache[slot(request, n)] == known[request][: n + 1] for n in range(end))
 
         # As on a GPU, a step's tokens are read only after the next step has been scheduled.
-        for request, (token,) in in_flight.items():
-            request.awaits_token = False
-            if not request.ended and request.append(token):
-                scheduler.end(request)
-        sampled = [chunk.request for chunk in chunks if chunk.samples and not chunk.request.ended]
+        read = {request: [Sampled(token, None)] for request, (token,) in in_flight.items()}
+        apply_output(scheduler, StepOutput(read))
+        sampled = [chunk.sequence for chunk in chunks if chunk.samples and not chunk.sequence.ended]
         in_flight = {request: [next_token(known[request])] for request in sampled}
-        for request in in_flight:
-            request.awaits_token = True
+        scheduler.launched(chunks, late=())
         if all(request.ended for request in requests):
             break
 
-    assert scheduler.pool.free == blocks
+    assert scheduler.kv.pool.free == blocks
     assert not scheduler.running and not scheduler.waiting
     for request, (_, sampling, _, patience) in zip(requests, arrivals, strict=True):
         assert request.ended

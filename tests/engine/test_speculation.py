@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from tokenizers import Tokenizer
 
 from ayaserver.contract import Sampling
-from ayaserver.engine.scheduling.request import Request
-from ayaserver.engine.speculation.budget import Costs, Luck, share_rows
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.speculation.budget import AcceptanceStats, Costs, share_tokens
 from ayaserver.engine.starting import speculation
-from ayaserver.kernels import tree_reference
+from ayaserver.kernels.attention import tree_reference
 from ayaserver.kernels.suite import TREE_NAMES
 from ayaserver.planning.speculation import Limits
+from ayaserver.protocol.messages import Trial
 from tests.support.checkpoints import make_checkpoint
 from tests.support.engine import (
     Result,
@@ -100,14 +101,14 @@ def run(engine, jobs, rng, chance_of_delay=0.0):
             results[int(index)].add(output)
 
     for index, (prompt, sampling, has_grammar) in enumerate(jobs):
-        request = Request(str(index), prompt, sampling)
+        request = Sequence(str(index), prompt, sampling)
         request.grammar = NoNeighbours(chance_of_delay) if has_grammar else None
         engine.scheduler.add(request)
         for _ in range(rng.randrange(4)):
             step()
     while engine.busy:
         step()
-    assert engine.scheduler.pool.free == engine.scheduler.pool.size
+    assert engine.scheduler.kv.pool.free == engine.scheduler.kv.pool.size
     return results
 
 
@@ -127,7 +128,7 @@ def spoiled(tokens, share, rng):
     return tuple(rng.randrange(300) if rng.random() < share else token for token in tokens)
 
 
-def test_guesses_may_be_longer_than_the_whole_text(engines):
+def test_drafts_may_be_longer_than_the_whole_text(engines):
     job = [5], Sampling(max_tokens=12, temperature=0, logit_bias={5: 100.0})
     assert generate(engines("16"), job)[0].tokens == [5] * 12
 
@@ -142,7 +143,7 @@ def test_every_feature_gives_the_same_answer(engines, seed):
     if engine.speculator.costs:  # a busy machine must not decide whether anything is tested
         engine.speculator.costs = Costs({1: 1.0, 4: 1.1}, {4: 1.2, 8: 1.3, 16: 1.6})
     before = engine.stats({})
-    # Predictions make the guesses right, partly right and wrong.
+    # Predictions make the draft tokens right, partly right and wrong.
     guessed = [
         (prompt, replace(s, prediction=spoiled(plain.tokens, (0, 0.2, 1)[n % 3], rng)), grammar)
         for n, ((prompt, s, grammar), plain) in enumerate(zip(jobs, expected, strict=True))
@@ -154,48 +155,48 @@ def test_every_feature_gives_the_same_answer(engines, seed):
 
 
 @pytest.mark.parametrize("overlap", [False, True])
-def test_preemption_with_guesses_under_way(engines, overlap):
+def test_preemption_with_drafts_under_way(engines, overlap):
     sampling = Sampling(max_tokens=80, logprobs=0, repetition_penalty=1.1)
     jobs = [(random_prompt(60, seed=n), replace(sampling, seed=n)) for n in range(4)]
     expected = generate(engines("off"), *jobs)
     engine, rng = engines("16"), random.Random(0)
-    engine.overlap, before = overlap, engine.scheduler.preemptions
+    engine.overlap, before = overlap, engine.scheduler.counts.preemptions
     jobs = [
         (prompt, replace(sampling, prediction=spoiled(plain.tokens, 0.1, rng)))
         for (prompt, sampling), plain in zip(jobs, expected, strict=True)
     ]
     assert_same(generate(engine, *jobs), expected)
-    assert engine.scheduler.preemptions > before
+    assert engine.scheduler.counts.preemptions > before
 
 
-def test_a_request_is_preempted_for_the_block_that_its_unread_guesses_hold(small, engines):
-    """What is left would fit its text, so it could start again before those guesses are known."""
+def test_a_request_is_preempted_for_the_block_that_its_unread_drafts_hold(small, engines):
+    """What is left would fit its text, so it could start again before those drafts are known."""
     sampling = Sampling(max_tokens=20, seed=0, logprobs=0)
     jobs = [(random_prompt(48), replace(sampling, priority=1)), (random_prompt(63, 1), sampling)]
     expected = generate(engines("off"), *jobs)
     engine = make_engine(small, speculation="16", kv_cache_tokens=192, max_model_len=150)
-    engine.overlap, engine.scheduler.ration = True, None  # as on a card
+    engine.overlap, engine.scheduler.logits_budget = True, None  # as on a card
     jobs[0] = jobs[0][0], replace(jobs[0][1], prediction=expected[0].tokens[:6])
     assert_same(generate(engine, *jobs, steps_apart=1), expected)
-    assert engine.scheduler.preemptions and engine.stats({}).accepted_tokens
+    assert engine.scheduler.counts.preemptions and engine.stats({}).accepted_tokens
 
 
-def test_a_cancelled_requests_unread_guesses_reach_nobody(engines):
+def test_a_cancelled_requests_unread_drafts_reach_nobody(engines):
     job = random_prompt(40, seed=5), Sampling(max_tokens=60, seed=2, logprobs=0, cache_salt="c")
     expected, engine = generate(engines("off"), job), engines("16")
     engine.overlap, job = True, (job[0], replace(job[1], prediction=expected[0].tokens))
-    engine.scheduler.add(request := Request("gone", *job))
+    engine.scheduler.add(request := Sequence("gone", *job))
     for _ in range(3):
         engine.step()
-    assert engine.speculator.awaits_guesses
+    assert engine.scheduler.awaits_drafts
     engine.scheduler.end(request)
-    assert_same(generate(engine, job), expected)  # in its blocks and its seat
-    assert engine.scheduler.pool.free == engine.scheduler.pool.size
+    assert_same(generate(engine, job), expected)  # in its blocks and its request slot
+    assert engine.scheduler.kv.pool.free == engine.scheduler.kv.pool.size
 
 
 def steps_taken(engine, prompt, sampling):
     engine.overlap, steps = False, 0
-    engine.scheduler.add(Request("0", prompt, sampling))
+    engine.scheduler.add(Sequence("0", prompt, sampling))
     while engine.busy:
         steps += bool(engine.step())
     return steps
@@ -221,7 +222,7 @@ def test_a_text_speeds_up_only_requests_with_its_key_and_salt(small, other):
     assert steps_taken(engine, prompt, replace(sampling, **other)) >= first - 4
 
 
-def test_a_wrong_guess_that_overflows_harms_nothing(tiny):
+def test_a_wrong_draft_that_overflows_harms_nothing(tiny):
     engine = make_engine(tiny("llama"), speculation="16")
     with torch.inference_mode():
         engine.runner.decoder.embeddings[299] = torch.nan
@@ -232,8 +233,8 @@ def test_a_wrong_guess_that_overflows_harms_nothing(tiny):
 
 
 def record(right_nodes, trees=60):
-    """Of a request whose trees are a line of guesses, of which the first few are right."""
-    made, tokens = Luck(16), [0]
+    """Of a request whose trees are a line of draft tokens, of which the first few are right."""
+    made, tokens = AcceptanceStats(16), [0]
     for step in range(trees):
         made.add([(1,) * depth for depth in range(16)], len(tokens))
         tokens += [1] * right_nodes + [2]
@@ -241,26 +242,26 @@ def record(right_nodes, trees=60):
     return made
 
 
-def test_rows_go_where_guesses_have_been_right():
-    assert share_rows([record(15)], CARD, 128) == [16]
-    assert share_rows([record(0)], CARD, 128) is None
-    assert share_rows([record(0)] * 16, CARD, 128) is None
-    assert share_rows([record(15)] * 16, CARD, 128) == [8] * 16
-    assert share_rows([record(15)] * 16, CARD, 32) == [2] * 16
-    assert share_rows([record(1)] * 16, CARD, 128) == [2] * 16
-    assert share_rows([record(0), record(10), record(0), record(2)], CARD, 128) == [1, 11, 1, 3]
-    assert share_rows([record(1)], Costs({1: 1.0}, {2: 2.0, 16: 9.0}), 16) is None
+def test_rows_go_where_drafts_have_been_right():
+    assert share_tokens([record(15)], CARD, 128) == [16]
+    assert share_tokens([record(0)], CARD, 128) is None
+    assert share_tokens([record(0)] * 16, CARD, 128) is None
+    assert share_tokens([record(15)] * 16, CARD, 128) == [8] * 16
+    assert share_tokens([record(15)] * 16, CARD, 32) == [2] * 16
+    assert share_tokens([record(1)] * 16, CARD, 128) == [2] * 16
+    assert share_tokens([record(0), record(10), record(0), record(2)], CARD, 128) == [1, 11, 1, 3]
+    assert share_tokens([record(1)], Costs({1: 1.0}, {2: 2.0, 16: 9.0}), 16) is None
 
 
 def test_a_cpu_spends_nothing_on_one_lucky_tree_or_a_thin_gain(small):
     assert make_engine(small, speculation="auto", device_map="cpu").speculator.costs.on_cpu
     cpu = Costs({1: 1.0}, {2: 1.4, 4: 1.6, 8: 2.2, 16: 2.9}, on_cpu=True)
-    assert share_rows([record(15, trees=1)], cpu, 16) is None
-    assert share_rows([record(15, trees=1)], Costs(cpu.plain, cpu.trees), 16) == [16]
-    assert share_rows([record(15, trees=2)], cpu, 16) == [16]
-    assert share_rows([record(1)], cpu, 16) == [2]
-    assert share_rows([record(1)], Costs({1: 1.0}, {2: 1.8}, on_cpu=True), 16) is None
-    assert share_rows([record(1)], Costs({1: 1.0}, {2: 1.8}), 16) == [2]
+    assert share_tokens([record(15, trees=1)], cpu, 16) is None
+    assert share_tokens([record(15, trees=1)], Costs(cpu.plain, cpu.trees), 16) == [16]
+    assert share_tokens([record(15, trees=2)], cpu, 16) == [16]
+    assert share_tokens([record(1)], cpu, 16) == [2]
+    assert share_tokens([record(1)], Costs({1: 1.0}, {2: 1.8}, on_cpu=True), 16) is None
+    assert share_tokens([record(1)], Costs({1: 1.0}, {2: 1.8}), 16) == [2]
 
 
 def test_a_slow_spell_at_the_start_does_not_make_a_cpus_rows_seem_free(small, monkeypatch):
@@ -268,7 +269,7 @@ def test_a_slow_spell_at_the_start_does_not_make_a_cpus_rows_seem_free(small, mo
 
     def seconds(engine, count):
         slow = 16 in timed  # from the last tree on
-        timed.append(engine.speculator.limits.rows if engine.speculator else count)
+        timed.append(engine.speculator.limits.tokens if engine.speculator else count)
         return (1 + timed[-1] / 4) * (2 if slow else 1)
 
     monkeypatch.setattr(speculation, "_seconds", seconds)
@@ -277,7 +278,7 @@ def test_a_slow_spell_at_the_start_does_not_make_a_cpus_rows_seem_free(small, mo
 
 
 @pytest.mark.parametrize("overlap", [False, True])
-def test_auto_stops_spending_on_wrong_guesses_and_starts_again(small, overlap):
+def test_auto_stops_spending_on_wrong_drafts_and_starts_again(small, overlap):
     engine = make_engine(small, speculation="auto")
     engine.overlap, engine.speculator.costs = overlap, Costs({1: 1.0}, {16: 1.15})
     sampling = Sampling(max_tokens=150, temperature=1e4, seed=0)
@@ -287,7 +288,7 @@ def test_auto_stops_spending_on_wrong_guesses_and_starts_again(small, overlap):
     assert engine.stats({}).accepted_tokens > 60
 
 
-def test_a_full_batch_gets_no_guesses(small):
+def test_a_full_batch_gets_no_drafts(small):
     engine = make_engine(small, speculation="16", max_num_seqs=80, kv_cache_tokens=80 * 64)
     generate(engine, *[([1], replace(GREEDY, max_tokens=4))] * 65)
     assert engine.stats({}).drafts == 0
@@ -297,18 +298,18 @@ def test_a_full_batch_gets_no_guesses(small):
 def test_every_step_has_a_graph(limits):
     shapes = speculation.shapes(limits)
     for count in range(1, limits.requests + 1):
-        for rows in range(count + 1, min(count * limits.nodes, limits.rows) + 1):
-            assert any(shape.rows >= rows and shape.sequences >= count for shape in shapes)
+        for rows in range(count + 1, min(count * limits.nodes, limits.tokens) + 1):
+            assert any(shape.tokens >= rows and shape.sequences >= count for shape in shapes)
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered")  # in the hash
 def test_kernels_and_graphs_give_the_same_answer(small, caplog):
     engine = make_engine(small, simulated_gpu=True, speculation="4", max_num_seqs=2)
-    assert engine.overlap and engine.runner.graphs and "more slowly" not in caplog.text
+    assert engine.overlap and engine.runner.model.recorder and "more slowly" not in caplog.text
     sampling = Sampling(max_tokens=7, temperature=0, logprobs=2, frequency_penalty=0.5)
     jobs = [(random_prompt(length, seed=length), sampling) for length in (61, 2)]
     expected = generate(make_engine(small), *jobs)
-    # A decoy comes last and so goes first, which leaves the right guesses rows to be moved from.
+    # A decoy comes last and so goes first, which leaves the right drafts slots to be moved from.
     jobs = [
         (prompt, replace(sampling, prediction=(*plain.tokens, *prompt[-6:], plain.tokens[0], 299)))
         for (prompt, sampling), plain in zip(jobs, expected, strict=True)
@@ -348,7 +349,7 @@ def test_the_start_leaves_it_out_if_it_differs_from_plain_decoding(small, caplog
 
 
 def test_it_is_left_out_with_any_of_its_kernels(small, caplog):
-    engine = make_engine(small, [f"the {TREE_NAMES[0]} kernel"], True, speculation="auto")
+    engine = make_engine(small, [Trial(f"the {TREE_NAMES[0]} kernel")], True, speculation="auto")
     assert engine.speculator is None
     assert "without speculation" in caplog.text
 

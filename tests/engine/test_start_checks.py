@@ -1,4 +1,4 @@
-"""The start's checks of graphs and products notice a fault, and leave out no more than it."""
+"""The start's checks of graphs and matmuls notice a fault, and leave out no more than it."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from ayaserver.contract import Sampling
-from ayaserver.engine.execution import graphs
 from ayaserver.engine.starting import selfcheck
 from ayaserver.engine.starting.device_kernels import DeviceKernels
 from ayaserver.engine.starting.trials import Trials
-from ayaserver.kernels.suite import ROW_BUCKETS
+from ayaserver.kernels.suite import TOKEN_BUCKETS
 from ayaserver.layers.decoder import Decoder
+from ayaserver.protocol.messages import Trial
 from tests.support.checkpoints import make_checkpoint, reference_logprobs
 from tests.support.engine import errors_against, generate, make_engine, needs_interpreter
 from tests.support.planning import describe, plan_for
@@ -21,7 +21,7 @@ from tests.support.simulated_gpu import SMALL, Rerun, Untimed, simulation
 pytestmark = needs_interpreter
 
 # A graph needs only the attention kernel, and the others' references are quicker here.
-UNNEEDED = [f"the {name} kernel" for name in ("add_norm", "rope", "swiglu", "sample")]
+UNNEEDED = [Trial(f"the {name} kernel") for name in ("add_norm", "rope", "swiglu", "sample")]
 TINY_CACHE = {"kv_cache_tokens": 64, "max_model_len": 64}
 
 
@@ -36,16 +36,20 @@ def stale(name):
 
 
 def first_block_only(decoder, batch, patch):
-    return replace(batch, tables=batch.tables[:, :1].expand_as(batch.tables).contiguous())
+    return replace(
+        batch, block_tables=batch.block_tables[:, :1].expand_as(batch.block_tables).contiguous()
+    )
 
 
 def first_rows_table(decoder, batch, patch):
-    return replace(batch, tables=batch.tables[:1].expand_as(batch.tables).contiguous())
+    return replace(
+        batch, block_tables=batch.block_tables[:1].expand_as(batch.block_tables).contiguous()
+    )
 
 
 def no_rope(decoder, batch, patch):
-    for cache in (layer.kv_cache for layer in decoder.layers):
-        patch.setattr(cache, "_rotations", cache._rotations[:1].expand_as(cache._rotations))
+    for each in (layer.attention for layer in decoder.layers):
+        patch.setattr(each, "_rotations", each._rotations[:1].expand_as(each._rotations))
     return batch
 
 
@@ -66,7 +70,7 @@ def engine_with_faulty_graphs(folder, fault, **options):
             return super().record(faulty_work)
 
     with simulation(checks=True), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(graphs, "Recorder", Faulty)
+        patch.setattr(selfcheck, "Recorder", Faulty)
         return make_engine(folder, UNNEEDED, **options)
 
 
@@ -74,7 +78,7 @@ def engine_with_faulty_graphs(folder, fault, **options):
     ("fault", "options"),
     [
         pytest.param(stale("positions"), {}, id="positions"),
-        pytest.param(stale("slots"), {}, id="slots"),
+        pytest.param(stale("slot_mapping"), {}, id="slot_mapping"),
         (first_block_only, {}),
         (first_rows_table, {}),
         (no_rope, {}),
@@ -82,14 +86,14 @@ def engine_with_faulty_graphs(folder, fault, **options):
     ],
 )
 def test_a_faulty_graph_is_left_out(small, caplog, fault, options):
-    assert engine_with_faulty_graphs(small, fault, **options).runner.graphs is None
+    assert engine_with_faulty_graphs(small, fault, **options).runner.model.recorder is None
     assert "without graphs: MismatchError" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{}, TINY_CACHE])
 def test_sound_graphs_are_kept_and_their_check_leaves_no_trace(small, options):
     engine = engine_with_faulty_graphs(small, lambda decoder, batch, _: batch, **options)
-    assert engine.runner.graphs
+    assert engine.runner.model.recorder
     (result,) = generate(engine, ([5, 6], Sampling(max_tokens=1, logprobs=3)))
     expected = reference_logprobs(small, result.prompt + result.tokens)
     assert errors_against(expected, result).max() < 1e-3
@@ -103,33 +107,33 @@ def test_the_checks_rows_keep_to_the_limits_and_out_of_each_others_slots(length,
     step, writers = selfcheck._step(runner, plan, 512), {}
     assert step[0].end == min(length, selfcheck.CHECKED_TOKENS)
     for chunk in step:
-        blocks = chunk.request.blocks
+        blocks = chunk.sequence.blocks
         assert chunk.end <= length
         assert len(blocks) == chunk.start // 64 + 1
         assert max(blocks) <= cache // 64
         assert writers.setdefault((blocks[-1], chunk.start % 64), chunk) == chunk
 
 
-def test_a_wrong_product_is_left_out_only_for_its_shape_and_kind_of_card(tiny, caplog):
+def test_a_wrong_matmul_is_left_out_only_for_its_shape_and_kind_of_card(tiny, caplog):
     model, plan = describe(tiny()).architecture, plan_for(tiny(), dtype="float16")
     groups = [([torch.randn(height, 64).half()], False) for height in (64, 640)]
     decoder = SimpleNamespace(matrices=lambda device: groups)
 
     def tuned(trials, card, is_faulty):
-        def product(tuner, matrices, rows, gated, options):
+        def matmul(tuner, matrices, rows, gated, options):
             error = 1 + (is_faulty and rows == 16 and len(matrices[0]) == 64)
             return lambda x, matrix, gated: x @ matrix.T * error
 
         one = replace(plan, devices=(replace(plan.devices[0], name="cpu", label=card),))
         with simulation(checks=True), pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Untimed, "product", product)
-            device = DeviceKernels("cpu", model, one, trials)
+            patch.setattr(Untimed, "matmul", matmul)
+            device = DeviceKernels("cpu", model, one, trials, {}, 0)
             device.check_kernels()
-            device.tune_products(decoder)
-        return set(device.kernels.products)
+            device.tune_matmuls(decoder)
+        return set(device.kernels.matmuls)
 
-    every = {f"{rows} rows, dense {height}x64" for rows in ROW_BUCKETS for height in (64, 640)}
-    others = every - {"16 rows, dense 64x64"}
+    every = {f"{rows} tokens, dense {height}x64" for rows in TOKEN_BUCKETS for height in (64, 640)}
+    others = every - {"16 tokens, dense 64x64"}
     trials = Trials(frozenset(), lambda name: None)
     assert tuned(trials, "MI210", is_faulty=True) == others
     assert tuned(trials, "MI210", is_faulty=False) == others

@@ -18,10 +18,11 @@ from torch.utils._pytree import tree_leaves
 
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.contract import Sampling
+from ayaserver.engine.execution import forward as forward_module
 from ayaserver.engine.execution import runner as runner_module
 from ayaserver.engine.execution.runner import Runner
-from ayaserver.engine.scheduling.request import Request
-from ayaserver.engine.scheduling.scheduler import Chunk
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.scheduling.step import Chunk
 from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.packed import PackedMatrix, _values_by_byte
 from ayaserver.kernels.suite import NAMES, Kernels
@@ -77,9 +78,9 @@ class Cards:
 
     def kernels(self, card):
         kernels = Kernels()
-        kernels.sample = lambda logits, draws: logits.argmax(-1)  # the reference reads values
+        kernels.sample = lambda logits, params: logits.argmax(-1)  # the reference reads values
         kernels.lora = lambda x, base, updates, groups, gated, may_fork: base(x)
-        kernels.adjust = lambda logits, adjustments: None
+        kernels.process_logits = lambda logits, changes: None
         for name in (*NAMES, "linear"):
             setattr(kernels, name, self._launcher(card, getattr(kernels, name)))
         return kernels
@@ -116,9 +117,9 @@ def run(monkeypatch):
         )
         chunks = []
         for block, start in ((1, 4), (2, 0)):
-            request = Request(str(block), [7] * 5, sampling)
-            request.blocks, request.scored = [block], start
-            chunks.append(Chunk(request, start, 5, samples=True))
+            request = Sequence(str(block), [7] * 5, sampling)
+            request.blocks = [block]
+            chunks.append(Chunk(request, start, 5, samples=True, scored=range(start, 4)))
         # safetensors cannot make fake tensors, so the file is read beforehand.
         saved = load_file(folder / "model.safetensors")
         file = SimpleNamespace(keys=saved.keys, get_slice=saved.get, get_tensor=saved.get)
@@ -131,7 +132,7 @@ def run(monkeypatch):
             runner = Runner(decoder, plan)
             launched = runner.sample(chunks, runner.forward(chunks))
         assert cards.used == set(CARDS)
-        assert launched.tokens.shape == (2,)
+        assert launched.choice.downloaded.shape == (2,)
         return decoder
 
     yield run
@@ -148,9 +149,9 @@ def run(monkeypatch):
 )
 def test_every_tensor_is_on_its_card(run, tiny, family, quantization, device_map):
     decoder = run(tiny(family), device_map, quantization=quantization)
-    for slot in decoder.slots():
-        module = max((name for name in device_map if slot.name.startswith(name)), key=len)
-        assert str(slot.target.device) == CARDS[device_map[module]], slot.name
+    for destination in decoder.destinations:
+        module = max((name for name in device_map if destination.name.startswith(name)), key=len)
+        assert str(destination.target.device) == CARDS[device_map[module]], destination.name
 
 
 def test_adapters_and_their_rows_are_on_each_layers_card(run, tiny):
@@ -158,7 +159,7 @@ def test_adapters_and_their_rows_are_on_each_layers_card(run, tiny):
         ("a",), 16, frozenset((f"model.layers.{index}", "qkv") for index in (0, 1))
     )
     layers = run(tiny(), SECOND_HALF, lora_pool).layers
-    assert [str(layer.updates["qkv"].expands.device) for layer in layers] == list(CARDS)
+    assert [str(layer.attention.qkv_proj.lora.expands.device) for layer in layers] == list(CARDS)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,7 @@ def test_adapters_and_their_rows_are_on_each_layers_card(run, tiny):
         (decoder_module, "_moved", lambda hidden, device: hidden, "on the wrong card"),
         (Batch, "to", lambda batch, device: batch, "on the wrong card"),
         (decoder_module, "on", lambda device: nullcontext(), "wrong card is current"),
-        (runner_module, "upload", lambda host, device: host, "two (different )?devices"),
+        (forward_module, "upload", lambda host, device: host, "two (different )?devices"),
     ],
 )
 def test_a_mistake_is_noticed(run, tiny, monkeypatch, owner, name, mistake, message):

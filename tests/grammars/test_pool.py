@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from ayaserver.contract import Sampling
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.grammars import lark, matching, wire
 from ayaserver.grammars.masks import fill_masks
 from ayaserver.grammars.pool import Pool
@@ -176,7 +176,7 @@ def test_a_late_mask_delays_only_its_own_request(pool, tiny, overlap):
     engine.overlap = overlap
 
     def start(name):
-        request = Request(name, [1, 9], Sampling(max_tokens=12, seed=0))
+        request = Sequence(name, [1, 9], Sampling(max_tokens=12, seed=0))
         request.grammar = opened(pool, "start: /[a-z]{20}/")
         engine.scheduler.add(request)
         return request
@@ -186,14 +186,14 @@ def test_a_late_mask_delays_only_its_own_request(pool, tiny, overlap):
         return request.tokens
 
     expected = run(start("undisturbed"))
-    held, plain = start("held"), Request("plain", [1], Sampling(max_tokens=30))
+    held, plain = start("held"), Sequence("plain", [1], Sampling(max_tokens=30))
     [worker] = workers(pool)
     worker.suspend()
     try:
         engine.scheduler.add(plain)
         run(plain)
         assert held.generated == 1
-        assert not engine.scheduler.schedule()
+        assert not engine.scheduler.schedule({})
     finally:
         worker.resume()
     assert run(held) == expected

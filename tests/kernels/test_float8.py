@@ -1,4 +1,4 @@
-"""The product in FP8: on the GPU if there is one, else under the interpreter."""
+"""The matmul in FP8: on the GPU if there is one, else under the interpreter."""
 
 from dataclasses import replace
 
@@ -6,16 +6,17 @@ import pytest
 import torch
 
 from ayaserver.formats.packing import FLOAT8
-from ayaserver.kernels import lanes, reference
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels import lanes
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import require_close
-from ayaserver.kernels.float8 import Float8Tiling, float8_ways
-from ayaserver.kernels.product import Tiling
+from ayaserver.kernels.matmul import reference
+from ayaserver.kernels.matmul.float8 import Float8Config, float8_ways
+from ayaserver.kernels.matmul.split_k import MatmulConfig
+from ayaserver.kernels.matmul.unpack.strips import piece_of
 from ayaserver.kernels.suite import Kernels
-from ayaserver.kernels.unpack.strips import piece_of
 from tests.support.engine import DEVICE
 
-ROUNDED = Kernels(float8_product=reference.float8_product).linear
+ROUNDED = Kernels(float8_matmul=reference.float8_matmul).linear
 
 
 @pytest.mark.parametrize("order", [lanes.NVIDIA, lanes.AMD], ids=["nvidia", "amd"])
@@ -27,7 +28,7 @@ def test_it_matches_the_reference(monkeypatch, group, order):
     # The interpreter rounds to FP8 wrongly, so these inputs need no rounding.
     x = cases.matrix(300, 384).read(slice(None))
     x = (x / x.abs().amax(1, keepdim=True) * 448).to(torch.float8_e4m3fn).half() / 2**12
-    for way in float8_ways(matrix) or [Float8Tiling(16, 128, 4, 2)]:
+    for way in float8_ways(matrix) or [Float8Config(16, 128, 4, 2)]:
         for gated in (False, True):
             require_close([way(x, matrix, gated)], [ROUNDED(x, matrix, gated)], torch.float16)
 
@@ -45,5 +46,5 @@ def test_a_few_rows_read_whole_cache_lines_where_the_width_allows(width, piece):
     cases = Cases(device=torch.device(DEVICE), packing=FLOAT8)
     matrix, x = cases.matrix(80, width), replace(cases, packing=None).matrix(3, width) / 16
     assert piece_of(matrix, strips=4) == piece
-    found = Tiling(16, 64, 4, 4, 2, splits=2)(x, matrix)
+    found = MatmulConfig(16, 64, 4, 4, 2, splits=2)(x, matrix)
     require_close([found], [Kernels().linear(x, matrix)], torch.float16)

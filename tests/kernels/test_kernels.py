@@ -5,12 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ayaserver.kernels import attention_reference, reference
-from ayaserver.kernels.checking.cases import Cases
-from ayaserver.kernels.checking.compare import MismatchError, check_kernel, require_close
+from ayaserver.kernels.attention import reference as attention_reference
+from ayaserver.kernels.cases import Cases
+from ayaserver.kernels.checking.compare import MismatchError, check_kernel, require_close, run_case
 from ayaserver.kernels.checking.survey import PACKINGS
-from ayaserver.kernels.dequantize import dequantize
-from ayaserver.kernels.product import Tiling, _arrivals
+from ayaserver.kernels.elementwise import reference
+from ayaserver.kernels.matmul import cases as matmul_cases
+from ayaserver.kernels.matmul import reference as matmul_reference
+from ayaserver.kernels.matmul.dequantize import dequantize
+from ayaserver.kernels.matmul.split_k import MatmulConfig, _arrivals
 from ayaserver.kernels.suite import NAMES, Kernels
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
@@ -72,20 +75,26 @@ def test_the_check_allows_rounding_and_little_more():
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 @pytest.mark.parametrize("packing", PACKINGS)
 @pytest.mark.parametrize(
-    "tiling", [Tiling(16, 64, 2, 4, 2), Tiling(32, 128, 1, 4, 2, splits=3, portable=True)], ids=str
+    "config",
+    [MatmulConfig(16, 64, 2, 4, 2), MatmulConfig(32, 128, 1, 4, 2, splits=3, portable=True)],
+    ids=str,
 )
-def test_product_matches_reference(tiling, packing, dtype):
+def test_matmul_matches_reference(config, packing, dtype):
     cases = replace(ODD, dtype=dtype, packing=PACKINGS[packing])
-    rows = tiling.inputs - 3
-    require_close(cases.product(tiling, rows), cases.product(Kernels().linear, rows), dtype)
+    rows = config.inputs - 3
+    require_close(
+        matmul_cases.matmul(cases, config, rows),
+        matmul_cases.matmul(cases, Kernels().linear, rows),
+        dtype,
+    )
 
 
-def test_product_of_odd_sizes_repeats_exactly():
+def test_matmul_of_odd_sizes_repeats_exactly():
     x, matrix = ODD.matrix(5, 203), ODD.matrix(77, 203)
-    product = Tiling(16, 64, 2, 4, 2, splits=8)  # more splits than there is work for
-    first = product(x, matrix)
+    matmul = MatmulConfig(16, 64, 2, 4, 2, splits=8)  # more splits than there is work for
+    first = matmul(x, matrix)
     require_close([first], [x.float() @ matrix.float().T], torch.float16)
-    assert all(torch.equal(product(x, matrix), first) for _ in range(2))
+    assert all(torch.equal(matmul(x, matrix), first) for _ in range(2))
     # The interpreter runs programs in order, so a counter left standing would not show above.
     stream = torch.cuda.current_stream() if x.is_cuda else None
     assert not _arrivals(x.device, stream).any()
@@ -93,16 +102,16 @@ def test_product_of_odd_sizes_repeats_exactly():
 
 def test_nf4_whose_blocks_run_across_rows_is_left_to_torch():
     matrix = replace(ODD, quantization="nf4").matrix(16, 200)
-    assert not Tiling(16, 64, 2, 4, 2).suits(matrix)
+    assert not MatmulConfig(16, 64, 2, 4, 2).suits(matrix)
     assert dequantize(matrix, torch.float16).shape == (16, 200)
 
 
 @pytest.mark.parametrize("name", ["attention", "dequantize"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_references_give_the_same_in_small_pieces(name, shape, monkeypatch):
-    run = getattr(replace(SHAPES[shape], dtype=torch.float32), name)
-    whole = run(Kernels())
-    monkeypatch.setattr(attention_reference, "ATTENTION_ROWS", 11)
+    cases = replace(SHAPES[shape], dtype=torch.float32)
+    whole = run_case(name, Kernels(), cases)
+    monkeypatch.setattr(attention_reference, "QUERIES_TOGETHER", 11)
     monkeypatch.setattr(attention_reference, "TOKENS_TOGETHER", 128)
-    monkeypatch.setattr(reference, "DEQUANTIZED_VALUES", 7 * 192)
-    require_close(run(Kernels()), whole, torch.float32)
+    monkeypatch.setattr(matmul_reference, "DEQUANTIZED_VALUES", 7 * 192)
+    require_close(run_case(name, Kernels(), cases), whole, torch.float32)

@@ -1,4 +1,4 @@
-"""Every tiling at a real size, many times over. A race shows only on a card that is full."""
+"""Every config at a real size, many times over. A race shows only on a card that is full."""
 
 from dataclasses import replace
 
@@ -6,35 +6,35 @@ import pytest
 import torch
 
 from ayaserver.formats.packing import NIBBLES_WITH_ZEROS
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import require_close
 from ayaserver.kernels.checking.survey import PACKINGS
-from ayaserver.kernels.float8 import float8_ways
+from ayaserver.kernels.matmul.configs import configs
+from ayaserver.kernels.matmul.float8 import float8_ways
 from ayaserver.kernels.packed import is_float8
-from ayaserver.kernels.suite import ROW_BUCKETS, Kernels
-from ayaserver.kernels.tuning import tilings
+from ayaserver.kernels.suite import TOKEN_BUCKETS, Kernels
 from tests.support.engine import DEVICE, needs_gpu
 
 ALL = PACKINGS | {NIBBLES_WITH_ZEROS.name: NIBBLES_WITH_ZEROS}
 
 
-def repeated(product, x, matrix):
-    first = product(x, matrix)
-    assert all(torch.equal(product(x, matrix), first) for _ in range(30)), product
+def repeated(matmul, x, matrix):
+    first = matmul(x, matrix)
+    assert all(torch.equal(matmul(x, matrix), first) for _ in range(30)), matmul
     return first
 
 
 @needs_gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("packing", ALL)
-def test_products_are_right_every_time(packing, dtype):
+def test_matmuls_are_right_every_time(packing, dtype):
     cases = Cases(device=torch.device(DEVICE), dtype=dtype, packing=ALL[packing])
     matrix, x = cases.matrix(28672, 4096), replace(cases, packing=None).matrix(1000, 4096) / 64
-    expected = Kernels().linear(x[: max(ROW_BUCKETS)], matrix)
-    for rows in ROW_BUCKETS:
-        for tiling in tilings(matrix, rows):
+    expected = Kernels().linear(x[: max(TOKEN_BUCKETS)], matrix)
+    for rows in TOKEN_BUCKETS:
+        for config in configs(matrix, rows):
             for splits in (1, 3):
-                result = repeated(replace(tiling, splits=splits), x[:rows], matrix)
+                result = repeated(replace(config, splits=splits), x[:rows], matrix)
                 require_close([result], [expected[:rows]], dtype)
     for way in float8_ways(matrix) if is_float8(matrix) else ():
         repeated(way, x, matrix)

@@ -6,13 +6,13 @@ from functools import cache
 import pytest
 import torch
 
-from ayaserver.kernels import reference
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import MismatchError, check_kernel
-from ayaserver.kernels.checking.draws import verdicts
-from ayaserver.kernels.cutoff import CHUNK, LOWEST_KEY, raise_floors
-from ayaserver.kernels.reference import Draw
-from ayaserver.kernels.sample import _race, sample
+from ayaserver.kernels.sampling import reference
+from ayaserver.kernels.sampling.cutoff import CHUNK, LOWEST_KEY, raise_floors
+from ayaserver.kernels.sampling.params import SamplingParams
+from ayaserver.kernels.sampling.rules import verdicts
+from ayaserver.kernels.sampling.sample import _race, sample
 from ayaserver.kernels.suite import Kernels
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
@@ -26,35 +26,37 @@ both_samplers = pytest.mark.parametrize(
 
 
 def changing(**settings):
-    return lambda logits, draws: reference.sample(logits, [d._replace(**settings) for d in draws])
+    return lambda logits, params: reference.sample(logits, [d._replace(**settings) for d in params])
 
 
 def heating(temperature):
-    def sampler(logits, draws):
-        draws = [d._replace(temperature=d.temperature and temperature(d)) for d in draws]
-        return reference.sample(logits, draws)
+    def sampler(logits, params):
+        params = [d._replace(temperature=d.temperature and temperature(d)) for d in params]
+        return reference.sample(logits, params)
 
     return sampler
 
 
 def seeding(seeds):
-    def sampler(logits, draws):
-        draws = [d._replace(seed=seed) for d, seed in zip(draws, seeds(), strict=False)]
-        return reference.sample(logits, draws)
+    def sampler(logits, params):
+        params = [d._replace(seed=seed) for d, seed in zip(params, seeds(), strict=False)]
+        return reference.sample(logits, params)
 
     return sampler
 
 
-def uniform_among_the_allowed(logits, draws):
+def uniform_among_the_allowed(logits, params):
     allowed = torch.zeros_like(logits)
-    for row, kept, draw in zip(logits, allowed, draws, strict=True):
+    for row, kept, draw in zip(logits, allowed, params, strict=True):
         weights, order = (
             ((row - row.max()) / (draw.temperature or 1e-9)).exp().sort(descending=True)
         )
         weights = weights[weights >= draw.min_p][: draw.top_k or None]
         count = (weights.cumsum(0) - weights <= draw.top_p * weights.sum()).sum()
         kept[order[: count if draw.temperature else 1]] = 1
-    return reference.sample(allowed.log(), [Draw(1.0, 0, 1.0, 0.0, d.seed) for d in draws])
+    return reference.sample(
+        allowed.log(), [SamplingParams(1.0, 0, 1.0, 0.0, d.seed) for d in params]
+    )
 
 
 WRONG = {
@@ -93,8 +95,8 @@ def test_the_kernel_passes_its_start_up_check():
 def draw(sampler, seeds, present=5, **limits):
     logits = torch.full((4200,), -torch.inf)
     logits[TOKENS[:present]] = ODDS[:present].log() * TEMPERATURE + 0.5  # of both signs
-    draws = [Draw(TEMPERATURE, 0, 1.0, 0.0, seed)._replace(**limits) for seed in seeds]
-    return sampler(logits.to(DEVICE).repeat(len(draws), 1), draws).tolist()
+    params = [SamplingParams(TEMPERATURE, 0, 1.0, 0.0, seed)._replace(**limits) for seed in seeds]
+    return sampler(logits.to(DEVICE).repeat(len(params), 1), params).tolist()
 
 
 @cache
@@ -112,7 +114,7 @@ def test_tokens_are_drawn_as_often_as_their_odds_say(sampler):
 
 
 def test_the_races_times_are_exponential():
-    """Uniform ones would shift the odds by less than the interpreter's few draws can show."""
+    """Uniform ones would shift the odds by less than the interpreter's few params can show."""
     chunks = 24
     logits = torch.full((chunks * CHUNK.value,), -torch.inf, device=DEVICE)
     logits[:: CHUNK.value] = 0  # one runner in each chunk
@@ -152,7 +154,7 @@ def test_a_limit_draws_as_if_the_other_tokens_were_absent(sampler, limits, kept)
 @both_samplers
 def test_nan_still_gives_a_token(sampler):
     logits = torch.full((1, 300), torch.nan, device=DEVICE)
-    assert 0 <= sampler(logits, [Draw(1.0, 5, 0.5, 0.1, 0)]).item() < 300
+    assert 0 <= sampler(logits, [SamplingParams(1.0, 5, 0.5, 0.1, 0)]).item() < 300
 
 
 @pytest.mark.parametrize("by_count", [True, False])

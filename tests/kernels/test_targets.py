@@ -25,45 +25,45 @@ def stop(facts):
 """
 COMPILE = """
 import torch
-from ayaserver.kernels import tuning
+from ayaserver.kernels.matmul import configs
 from ayaserver.kernels.checking import survey
 lower_only(lambda ir: "inline_asm" in ir)
-# The other row counts and tilings differ only in their sizes.
-survey.ROW_BUCKETS, tilings = survey.ROW_BUCKETS[:1], tuning.tilings
-tuning.tilings = lambda matrix, rows: tilings(matrix, rows)[:1]
+# The other row counts and configs differ only in their sizes.
+survey.TOKEN_BUCKETS, every = survey.TOKEN_BUCKETS[:1], configs.configs
+configs.configs = lambda matrix, tokens: every(matrix, tokens)[:1]
 print(survey.check_target("sm_90", [torch.bfloat16, torch.float32]))
 """
-# Each tiling for which Hopper's matrix instructions may still be running when a turn ends.
+# Each config for which Hopper's matrix instructions may still be running when a turn ends.
 IN_FLIGHT = """
 import re, torch
 from ayaserver.formats.nf4 import NF4
 from ayaserver.formats.packing import BYTES, FLOAT8, NIBBLES
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.offline import compiling_for
-from ayaserver.kernels.product import Tiling
-from ayaserver.kernels.tuning import tilings
+from ayaserver.kernels.matmul.split_k import MatmulConfig
+from ayaserver.kernels.matmul.configs import configs
 lower_only(lambda ir: False)
 with compiling_for("sm_90") as compiled:
     for packing in (BYTES, FLOAT8, NIBBLES, NF4.packing(64)):
         matrix = Cases(device=torch.device("cpu"), packing=packing).matrix(256, 256)
-        one_strip = [Tiling(64, 64, 1, 4, 4)] * (packing is BYTES)
-        for tiling in [*(t for rows in (32, 64, 128) for t in tilings(matrix, rows)), *one_strip]:
-            tiling(torch.zeros(3, 256).half(), matrix)
+        one_strip = [MatmulConfig(64, 64, 1, 4, 4)] * (packing is BYTES)
+        for config in [*(t for rows in (32, 64, 128) for t in configs(matrix, rows)), *one_strip]:
+            config(torch.zeros(3, 256).half(), matrix)
             if re.search("pendings = [1-9]", compiled[-1].asm["ttgir"]):
-                print(packing.code, tiling.strips)
+                print(packing.code, config.strips)
 """
 # The formats whose unpacked weights change lanes on their way to the matrix instructions.
 SHUFFLED = """
 import re, torch
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.offline import compiling_for
 from ayaserver.kernels.checking.survey import PACKINGS
-from ayaserver.kernels.tuning import tilings
+from ayaserver.kernels.matmul.configs import configs
 lower_only(lambda ir: False)
 with compiling_for("sm_90") as compiled:
     for name, packing in PACKINGS.items():
         matrix = Cases(device=torch.device("cpu"), packing=packing).matrix(256, 256)
-        tilings(matrix, 16)[0](torch.zeros(3, 256).half(), matrix)
+        configs(matrix, 16)[0](torch.zeros(3, 256).half(), matrix)
         if re.search("convert_layout.*dot_op", compiled[-1].asm["ttgir"]):
             print(name)
 """
@@ -83,14 +83,14 @@ def run(code, cache):
 def test_kernels_compile_for_nvidia(tmp_path):
     assert run(COMPILE, tmp_path) == "[]"
     assert {file.stem for file in tmp_path.glob("*/*.cubin") if file.stat().st_size} == {
-        "_product",
+        "_matmul",
         "_dequantize",
     }
 
 
 @pytest.mark.skipif(not triton.__version__.startswith("3.6"), reason="the fault is Triton 3.6's")
-def test_no_product_unpacks_into_registers_that_are_being_multiplied(tmp_path):
-    assert run(IN_FLIGHT, tmp_path) == "int8 1"  # only the tiling that is no longer offered
+def test_no_matmul_unpacks_into_registers_that_are_being_multiplied(tmp_path):
+    assert run(IN_FLIGHT, tmp_path) == "int8 1"  # only the config that is no longer offered
 
 
 def test_unpacked_weights_stay_in_their_lanes(tmp_path):

@@ -5,11 +5,12 @@ import torch
 import triton
 import triton.language as tl
 
-from ayaserver.kernels import dequantize, lanes, reference
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels import lanes
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.survey import PACKINGS
+from ayaserver.kernels.matmul import dequantize, reference
+from ayaserver.kernels.matmul.unpack import fp8, instructions, int4, int8, nf4
 from ayaserver.kernels.target import Target
-from ayaserver.kernels.unpack import fp8, instructions, int4, int8, nf4
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs the interpreter")
 

@@ -70,7 +70,9 @@ def test_dummy_weights_need_no_shards_and_take_the_planned_bytes(tmp_path, quant
     (result,) = generate(engine, ([1], Sampling(max_tokens=5)))
     assert len(result.tokens) == 5
     decoder = engine.runner.decoder
-    targets = {id(slot.target): slot.target for slot in decoder.slots()}.values()
+    targets = {
+        id(destination.target): destination.target for destination in decoder.destinations
+    }.values()
     held = sum(getattr(target, "matrix", target).nbytes for target in targets)
     assert held == Footprint(decoder.model, 4, quantization, 4).weights
 

@@ -13,7 +13,7 @@ from ayaserver.commands import quantize as command
 from ayaserver.contract import Sampling
 from ayaserver.errors import StartupError
 from ayaserver.formats import PACKED
-from ayaserver.kernels.reference import dequantize
+from ayaserver.kernels.matmul.reference import dequantize
 from ayaserver.kernels.suite import Kernels
 from ayaserver.layers.linear import linear_class
 from ayaserver.loading import reader, save
@@ -71,7 +71,9 @@ def their_nf4(weights, blocksize=64):
 
 
 def bytes_held(decoder):
-    targets = {id(slot.target): slot.target for slot in decoder.slots()}.values()
+    targets = {
+        id(destination.target): destination.target for destination in decoder.destinations
+    }.values()
     return sum(getattr(target, "matrix", target).nbytes for target in targets)
 
 
@@ -114,7 +116,7 @@ def test_skipped_modules_load_and_are_planned_to_the_byte(tiny, tmp_path, kind):
     (result,) = generate(engine, JOB)
     limit = 0.3 if kind == "int8" else 1e-3  # bitsandbytes' int8 also rounds the activations
     assert errors_against(their_logprobs(folder, result), result).max() < limit
-    assert [len(layer.qkv_proj.parts) for layer in engine.runner.decoder.layers] == [3, 3]
+    assert [len(layer.attention.qkv_proj.parts) for layer in engine.runner.decoder.layers] == [3, 3]
 
     held = bytes_held(engine.runner.decoder)
     assert plan_for(folder, dtype="float32").weights_bytes == held
@@ -144,12 +146,12 @@ def test_int8_is_at_least_as_close_to_float32_as_bitsandbytes(tiny, tmp_path):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("rows", [32, 128])
 @pytest.mark.parametrize("quantization", PACKED)
-def test_packed_products_in_graphs_match_float32(tiny, quantization, rows, dtype, caplog):
+def test_packed_matmuls_in_graphs_match_float32(tiny, quantization, rows, dtype, caplog):
     engine = make_engine(
         tiny(), quantization=quantization, dtype=dtype, max_num_batched_tokens=rows
     )
-    assert engine.runner.graphs
-    assert engine.runner.decoder.kernels[DEVICE].products
+    assert engine.runner.model.recorder
+    assert engine.runner.decoder.kernels[DEVICE].matmuls
     (result,) = generate(engine, JOB)
     exact = make_engine(tiny(), quantization=quantization, dtype=dtype, device_map="cpu")
     scoring = Sampling(max_tokens=0, prompt_logprobs=0)
@@ -169,7 +171,7 @@ def test_nf4_blocks_of_128_load(tiny, tmp_path):
     tensors |= {name: packed} | {f"{name}.{k}": v for k, v in state.as_dict(packed=True).items()}
     save_file(tensors, shard)
     loaded = dequantize(
-        make_engine(folder).runner.decoder.layers[0].down_proj.parts[0].matrix, torch.float32
+        make_engine(folder).runner.decoder.layers[0].mlp.down_proj.parts[0].matrix, torch.float32
     )
     torch.testing.assert_close(loaded.cpu(), their_nf4(original[name], blocksize=128))
 
@@ -208,7 +210,7 @@ def test_the_parts_of_a_joined_matrix_may_differ_in_format(tiny, tmp_path):
     expected = reference_logprobs(expanded, result.prompt + result.tokens)
     assert errors_against(expected, result).max() < 1e-3
     decoder, saved = engine.runner.decoder, open_checkpoint(Settings(model_dir=str(folder))).formats
-    assert [len(layer.qkv_proj.parts) for layer in decoder.layers] == [3, 1]
+    assert [len(layer.attention.qkv_proj.parts) for layer in decoder.layers] == [3, 1]
     assert bytes_held(decoder) == Footprint(decoder.model, 4, "nf4", 4, saved).weights
     assert plan_for(folder, dtype="float32").weights_bytes == bytes_held(decoder)
 

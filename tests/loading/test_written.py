@@ -63,7 +63,7 @@ def error(folder, engine=None):
 
 
 def qkv(engine):
-    return engine.runner.decoder.layers[0].qkv_proj.parts
+    return engine.runner.decoder.layers[0].attention.qkv_proj.parts
 
 
 def renamed(tensors, old, new):
@@ -79,7 +79,10 @@ def test_it_matches_transformers_in_the_memory_that_its_config_plans(written, na
 
     (folder / "model.safetensors").unlink()
     plan = plan_for(folder, dtype="float32")
-    targets = {id(slot.target): slot.target for slot in engine.runner.decoder.slots()}
+    targets = {
+        id(destination.target): destination.target
+        for destination in engine.runner.decoder.destinations
+    }
     assert (plan.backend, plan.weights_bytes) == ("torch", sum(t.nbytes for t in targets.values()))
     make_engine(folder, load_format="dummy")  # which ends with a check of its output
 
@@ -89,7 +92,7 @@ def test_it_matches_transformers_in_the_memory_that_its_config_plans(written, na
 def test_it_runs_on_the_kernels(written, name, caplog):
     # Longer steps may round their activations to FP8.
     engine = make_engine(folder := written(name), dtype="float16", max_num_batched_tokens=32)
-    assert engine.runner.graphs
+    assert engine.runner.model.recorder
     assert error(folder, engine) < 0.03
     assert "more slowly" not in caplog.text
 

@@ -7,7 +7,7 @@ import torch
 
 from ayaserver.__main__ import main
 from ayaserver.contract import Sampling
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import check_kernel
 from ayaserver.kernels.suite import Kernels
 from tests.support.checkpoints import make_checkpoint, reference_logprobs

@@ -115,7 +115,6 @@ def bitsandbytes(**options):
 def test_what_is_not_implemented_is_named(tmp_path, keys, named):
     reason = describe(write_config(tmp_path, **keys)).unsupported
     assert named in reason
-    assert "--backend vllm" in reason
 
 
 @pytest.mark.parametrize(

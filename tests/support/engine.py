@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ayaserver.checkpoint.checkpoint import open_checkpoint
-from ayaserver.engine.scheduling.labels import make_request
+from ayaserver.engine.scheduling.labels import new_sequence
 from ayaserver.engine.starting.start import start_engine
 from ayaserver.protocol.messages import Failure, Start
 from ayaserver.settings import Settings
@@ -56,7 +56,7 @@ def generate(engine, *jobs, steps_apart=0):
             results[int(index)].add(output)
 
     for index, (prompt, sampling) in enumerate(jobs):
-        engine.scheduler.add(make_request(str(index), prompt, sampling))
+        engine.scheduler.add(new_sequence(str(index), prompt, sampling))
         for _ in range(steps_apart):
             step()
     while engine.busy:

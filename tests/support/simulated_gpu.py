@@ -1,14 +1,14 @@
 """The GPU's path on a CPU: Triton's kernels under its interpreter, graphs and overlapped steps.
 
 The interpreter is slow for each row and each step, so use few of both. It has no bfloat16. As on a
-card, the product kernel serves float16 and not float32.
+card, the matmul kernel serves float16 and not float32.
 """
 
 from contextlib import contextmanager
 
 import pytest
+import torch
 
-from ayaserver.engine.execution import graphs
 from ayaserver.engine.starting import device_kernels, selfcheck, speculation, start
 
 GRAPH_SIZES = [4, 2, 1]
@@ -33,14 +33,15 @@ class Rerun:
 
         def replay():
             nonlocal output
-            output = work(None) if output is None else output.copy_(work(None))
+            new = work(None)
+            output = new._make(map(torch.Tensor.copy_, output, new)) if output else new
             return output
 
         return replay
 
 
 class Untimed:
-    """Stands in for `Tuner`: the product kernel always wins, in the tiles that interpret best."""
+    """Stands in for `Tuner`: the matmul kernel always wins, in the tiles that interpret best."""
 
     def __init__(self, kernels, dtype, device):
         pass
@@ -48,11 +49,11 @@ class Untimed:
     def blas_library(self, matrix):
         return "cublas"
 
-    def product(self, matrices, rows, gated, options):
-        from ayaserver.kernels.product import Tiling
+    def matmul(self, matrices, rows, gated, options):
+        from ayaserver.kernels.matmul.split_k import MatmulConfig
 
-        tiling = Tiling(rows, outputs=1024, strips=1, warps=4, stages=1)
-        return tiling if tiling.suits(matrices[0]) else None
+        config = MatmulConfig(rows, outputs=1024, strips=1, warps=4, stages=1)
+        return config if config.suits(matrices[0]) else None
 
     def save(self):
         pass
@@ -62,25 +63,25 @@ class Untimed:
 def simulation(checks=False):
     """An engine that starts in here takes the CPU for a card, and stays so afterwards.
 
-    The start's checks of products, graphs and speculation are slow, and run only with `checks`.
+    The start's checks of matmuls, graphs and speculation are slow, and run only with `checks`.
     """
-    from ayaserver.engine.starting import products
+    from ayaserver.engine.starting import matmuls
     from ayaserver.kernels import tuning
 
     with pytest.MonkeyPatch.context() as patch:
         for module in (start, device_kernels, speculation):
             patch.setattr(module, "is_gpu", lambda device: True)
-        patch.setattr(graphs, "Recorder", Rerun)
+        patch.setattr(selfcheck, "Recorder", Rerun)
         patch.setattr(tuning, "Tuner", Untimed)
         patch.setattr(tuning, "prefer_blas", _nothing)
         patch.setattr(selfcheck, "graph_sizes", lambda max_running: GRAPH_SIZES)
         patch.setattr(selfcheck, "_seconds", lambda *arguments: 1.0)
         patch.setattr(device_kernels, "check_kernel", _nothing)  # tests/kernels runs these
         patch.setattr(start, "check_generation", _nothing)
-        patch.setattr(speculation, "GPU_ROWS", (4, 8))
+        patch.setattr(speculation, "GPU_TOKENS", (4, 8))
         if not checks:
             patch.setattr(speculation, "_checked", lambda speculator, *_: speculator)
-            patch.setattr(products, "_check_product", _nothing)
+            patch.setattr(matmuls, "_check_matmul", _nothing)
             patch.setattr(selfcheck, "_check_replay", _nothing)
         yield
 

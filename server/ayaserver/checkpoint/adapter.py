@@ -7,7 +7,6 @@ from pathlib import Path
 from ayaserver import textfiles
 from ayaserver.checkpoint.files import read_json
 from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_FILES, read_adapter
-from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS as ADAPTER_WEIGHTS
 from ayaserver.errors import StartupError
 from ayaserver.logs import log
 from ayaserver.models.adapters import OWN_ADAPTER, Adapter

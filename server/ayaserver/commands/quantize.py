@@ -38,9 +38,7 @@ def run(settings: Settings) -> int:
         assert checkpoint.architecture
         tensors = len(stored_weights(checkpoint.architecture))
         with stage("quantize"), progress("Quantizing", tensors, "tensors") as advance:
-            save_quantized(
-                checkpoint, settings.quantization, dtype, device, folder, lambda *_: advance(1)
-            )
+            save_quantized(checkpoint, settings.quantization, dtype, device, folder, advance)
     print(f"Wrote {output}: {readable(size)}, from {readable(checkpoint.file_bytes)}.")
     return 0
 

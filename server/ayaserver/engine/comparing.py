@@ -6,7 +6,7 @@ for Aya take a sixtieth of their room.
 
 import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,14 +17,14 @@ from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.contract import Sampling
 from ayaserver.engine.execution.runner import Runner
 from ayaserver.engine.scheduling.blocks import SPARE_BLOCK
-from ayaserver.engine.scheduling.request import Request
-from ayaserver.engine.scheduling.scheduler import Chunk
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.scheduling.step import Chunk
 from ayaserver.engine.starting.start import start_engine
 from ayaserver.protocol.messages import Start
 from ayaserver.settings import Settings
-from ayaserver.sizes import KV_BLOCK_TOKENS, SCORING_TOKENS
+from ayaserver.sizes import SCORING_TOKENS, blocks_for
 
-Passages = Sequence[list[int]]  # of one text; each token but a passage's first is scored
+Passages = list[list[int]]  # of one text; each token but a passage's first is scored
 Advance = Callable[[int], None]  # by a number of tokens
 
 
@@ -85,16 +85,16 @@ def free_memory() -> None:
 
 
 @torch.inference_mode()
-def trace(runner: Runner, texts: Sequence[Passages], advance: Advance = lambda _: None) -> Trace:
+def trace(runner: Runner, texts: list[Passages], advance: Advance = lambda _: None) -> Trace:
     decoder = runner.decoder
 
     def states(passages: Passages) -> Tensor:
         shape = sum(len(passage) - 1 for passage in passages), decoder.model.hidden_size
         hidden, row = torch.empty(shape, dtype=decoder.dtype), 0
         for passage in passages:
-            request, count = Request("", passage, Sampling(max_tokens=0)), len(passage) - 1
-            request.blocks = [SPARE_BLOCK + 1 + n for n in range(-(-count // KV_BLOCK_TOKENS))]
-            hidden[row : row + count] = runner.forward([Chunk(request, 0, count, False)])[:count]
+            sequence, count = Sequence("", passage, Sampling(max_tokens=0)), len(passage) - 1
+            sequence.blocks = [SPARE_BLOCK + 1 + n for n in range(blocks_for(count))]
+            hidden[row : row + count] = runner.forward([Chunk(sequence, 0, count, False)])[:count]
             row += count
             advance(count)
         return hidden

@@ -9,9 +9,10 @@ import torch
 from msgspec.structs import replace
 
 from ayaserver.checkpoint.checkpoint import Checkpoint
-from ayaserver.engine.core import Engine, Results
-from ayaserver.engine.scheduling.labels import make_request
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.core import Engine
+from ayaserver.engine.scheduling.labels import new_sequence
+from ayaserver.engine.scheduling.results import Results
+from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.grammars.pool import Pool, refusal_of, source_of
 from ayaserver.grammars.remote import GrammarState
 from ayaserver.grammars.wire import Owner
@@ -31,11 +32,11 @@ class Loop:
         grammars: Pool | None = None,
     ) -> None:
         self._engine, self._inbox, self._send = engine, inbox, send
-        self._requests: dict[str, Request] = {}
+        self._sequences: dict[str, Sequence] = {}
         self._grammars = grammars or Pool.for_checkpoint(checkpoint)
         self._eos = checkpoint.eos_token_ids
-        self._cursors: dict[Request, GrammarState] = {}
-        self._untried: dict[Request, None] = {}  # the scheduler gets each with its first mask
+        self._cursors: dict[Sequence, GrammarState] = {}
+        self._untried: dict[Sequence, None] = {}  # the scheduler gets each with its first mask
         self._gpu_memory: dict[str, int] = {}
         self._measured_at = 0.0
 
@@ -53,7 +54,7 @@ class Loop:
     def _report(self, results: Results) -> None:
         for request_id, result in results:
             if isinstance(result, Failure) or result.finish_reason:
-                self._requests.pop(request_id, None)
+                self._sequences.pop(request_id, None)
         stats = self._engine.stats(self._measure_memory())
         self._send(Update(results, replace(stats, waiting=stats.waiting + len(self._untried))))
 
@@ -72,37 +73,37 @@ class Loop:
             wait = False
             match message:
                 case Submit(request_id, prompt, sampling):
-                    self._add(make_request(request_id, prompt, sampling))
-                case Cancel(request_id) if request_id in self._requests:
-                    self._engine.scheduler.end(self._requests.pop(request_id))
+                    self._add(new_sequence(request_id, prompt, sampling))
+                case Cancel(request_id) if request_id in self._sequences:
+                    self._engine.scheduler.end(self._sequences.pop(request_id))
 
-    def _add(self, request: Request) -> None:
-        self._requests[request.id] = request
-        if source := source_of(request.sampling):
-            ends = tuple({*request.sampling.stop_token_ids, *self._eos})
-            owner = Owner(request.sampling.key, request.sampling.priority)
-            request.grammar = self._cursors[request] = self._grammars.open(source, ends, owner)
-            self._untried[request] = None
+    def _add(self, sequence: Sequence) -> None:
+        self._sequences[sequence.id] = sequence
+        if source := source_of(sequence.sampling):
+            ends = tuple({*sequence.sampling.stop_token_ids, *self._eos})
+            owner = Owner(sequence.sampling.key, sequence.sampling.priority)
+            sequence.grammar = self._cursors[sequence] = self._grammars.open(source, ends, owner)
+            self._untried[sequence] = None
         else:
-            self._engine.scheduler.add(request)
+            self._engine.scheduler.add(sequence)
 
     def _follow_grammars(self) -> Results:
-        """Start the requests whose first mask has come, and end those whose grammar has failed."""
+        """Start the sequences whose first mask has come, and end those whose grammar has failed."""
         scheduler, refusals = self._engine.scheduler, Results()
-        for request in [request for request in self._cursors if request.ended]:
-            self._cursors.pop(request).close()
-            self._untried.pop(request, None)
-        stalled = all(request.sits_out for request in scheduler.running)
+        for sequence in [sequence for sequence in self._cursors if sequence.ended]:
+            self._cursors.pop(sequence).close()
+            self._untried.pop(sequence, None)
+        stalled = all(sequence.sits_out for sequence in scheduler.running)
         dozes = stalled and (scheduler.running or (self._untried and not scheduler.waiting))
-        self._grammars.poll(len(self._requests), _DOZE_SECONDS if dozes else 0)
-        for request, cursor in self._cursors.items():
+        self._grammars.poll(len(self._sequences), _DOZE_SECONDS if dozes else 0)
+        for sequence, cursor in self._cursors.items():
             if cursor.failure:
-                scheduler.end(request)
-                error = refusal_of(request.sampling, cursor.failure)
-                refusals.append((request.id, Failure(str(error), error.param, error.code)))
-            elif request in self._untried and cursor.ready:
-                del self._untried[request]
-                scheduler.add(request)
+                scheduler.end(sequence)
+                error = refusal_of(sequence.sampling, cursor.failure)
+                refusals.append((sequence.id, Failure(str(error), error.param, error.code)))
+            elif sequence in self._untried and cursor.ready:
+                del self._untried[sequence]
+                scheduler.add(sequence)
         return refusals
 
     def _measure_memory(self) -> dict[str, int]:

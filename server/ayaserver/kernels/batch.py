@@ -1,4 +1,4 @@
-"""One step's rows, as the kernels see them."""
+"""One step's tokens, as the kernels see them."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,37 +9,30 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows are tokens, grouped by sequence. Sequences with a single row come first."""
+    """Tokens, sequence by sequence. Decodes, which have one token each, come first."""
 
-    positions: Tensor  # [rows]
-    slots: Tensor  # [rows]: where each row's key and value go in the cache
-    starts: Tensor  # [sequences + 1]: each sequence's first row
-    tables: Tensor  # [sequences, blocks]: each sequence's cache blocks
+    positions: Tensor  # [tokens]
+    slot_mapping: Tensor  # [tokens]: where each token's key and value go in the cache
+    query_starts: Tensor  # [sequences + 1]: each sequence's first token
+    block_tables: Tensor  # [sequences, blocks]
     # Known to the host, so that no kernel launch waits for the device.
-    row_counts: list[int]
+    query_lengths: list[int]
     context_lengths: list[int]
-    # [rows], if each sequence's rows are a tree: a bit for the row's own node, and each ancestor's.
-    # The host then knows no lengths, and of the counts only a limit.
+    # [tokens], if each sequence's tokens are a tree: a bit for the token's own node, and each
+    # ancestor's. The host then knows no context lengths, and of the query lengths only a limit.
     ancestors: Tensor | None = None
-    groups: Tensor | None = None  # the rows by adapter, if any may have one: see `lora_reference`
+    lora_segments: Tensor | None = None  # if any token may have an adapter: see `lora/reference.py`
     may_fork: bool = False  # whether several streams pay, as in some cards' graphs
 
     @property
-    def singles(self) -> int:
-        return self.row_counts.count(1)
+    def decodes(self) -> int:
+        return self.query_lengths.count(1)
 
     def to(self, device: torch.device) -> "Batch":
         if device == self.positions.device:
             return self
-        return replace(
-            self,
-            positions=self.positions.to(device),
-            slots=self.slots.to(device),
-            starts=self.starts.to(device),
-            tables=self.tables.to(device),
-            ancestors=None if self.ancestors is None else self.ancestors.to(device),
-            groups=None if self.groups is None else self.groups.to(device),
-        )
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **{name: tensor.to(device) for name, tensor in tensors.items()})  # type: ignore[arg-type]
 
 
 class HeadNorm(NamedTuple):
@@ -51,18 +44,9 @@ class HeadNorm(NamedTuple):
     centered: bool
 
 
-class Adjustments(NamedTuple):
-    """What to do to some rows of logits, in this order: bias, penalties and a grammar's mask."""
-
-    # [rows, 7]: the row of logits; its row of `seen` and of `masks`, or -1; where its biases start
-    # and end; and where the guesses that lead to it start and end, which count as generated.
-    rows: Tensor
-    penalties: Tensor  # [rows, 3]: repetition, presence and frequency
-    seen: Tensor  # [seats, vocabulary]: 0 if a token is not in the text, else 1 + times generated
-    biased: Tensor  # token ids, none twice in one row's range
-    biases: Tensor
-    guesses: Tensor
-    masks: Tensor  # [masks, words of 32 bits]: a set bit allows a token
+def members(nodes: int) -> list[int]:
+    """The nodes of a tree whose bits are set."""
+    return [node for node in range(nodes.bit_length()) if nodes >> node & 1]
 
 
 def upload(host: Tensor, device: torch.device) -> Tensor:

@@ -2,7 +2,7 @@
 
 A row of a strip is cut into four runs of 16 weights, one for each lane that serves that row.
 Weights are packed as those runs, in the order of the lanes, so unpacked weights never change lanes.
-Any order gives the right product on any card, but only the card's own is fast.
+Any order gives the right matmul on any card, but only the card's own is fast.
 """
 
 from typing import NamedTuple

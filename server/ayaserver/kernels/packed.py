@@ -1,7 +1,7 @@
 """Quantized weights of any format, as they lie in memory.
 
 They hold the checkpoint's codes, reordered for the card's lanes. Columns are cut into strips of 64,
-stored strip by strip so that a tile is contiguous, or else row by row for a product in FP8.
+stored strip by strip so that a tile is contiguous, or else row by row for a matmul in FP8.
 """
 
 from dataclasses import dataclass

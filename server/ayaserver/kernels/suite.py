@@ -7,73 +7,83 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from ayaserver.kernels import lora_reference, reference, tree_reference
+from ayaserver.kernels.attention import reference as attention_reference
+from ayaserver.kernels.attention import tree_reference
+from ayaserver.kernels.elementwise import reference as elementwise_reference
+from ayaserver.kernels.lora import reference as lora_reference
+from ayaserver.kernels.matmul import reference as matmul_reference
 from ayaserver.kernels.packed import Matrix, PackedMatrix, is_float8
+from ayaserver.kernels.sampling import reference as sampling_reference
+from ayaserver.kernels.speculation import reference as speculation_reference
 from ayaserver.sizes import MATMUL_TOKENS
 
-# Each is a function in the module of the same name, and in a module of references.
+# Each kernel is a function of its name in this module, and in its folder's `cases.py`.
+MODULES = {
+    "add_norm": "elementwise.add_norm",
+    "rope": "attention.rope",
+    "attention": "attention.paged",
+    "swiglu": "elementwise.swiglu",
+    "dequantize": "matmul.dequantize",
+    "process_logits": "sampling.process_logits",
+    "sample": "sampling.sample",
+    "tree_attention": "attention.tree",
+    "recycle": "speculation.recycle",
+    "accept": "speculation.accept",
+    "move": "attention.move",
+    "draft": "speculation.draft",
+    "lora": "lora.shrink_expand",
+}
+NAMES = tuple(MODULES)
 TREE_NAMES = ("tree_attention", "recycle", "accept", "move", "draft")
-NAMES = (
-    "add_norm",
-    "rope",
-    "attention",
-    "swiglu",
-    "dequantize",
-    "adjust",
-    "sample",
-    *TREE_NAMES,
-    "lora",
-)
 
-# The product kernel is built for these row counts. Longer inputs go to torch's product.
-ROW_BUCKETS = (16, 32, 64, MATMUL_TOKENS)
+# The split-K kernel is built for these numbers of tokens. Longer inputs go to torch's matmul.
+TOKEN_BUCKETS = (16, 32, 64, MATMUL_TOKENS)
 # Past this, unpacking FP8 takes longer than reading it, so a card that can multiplies in FP8.
-FLOAT8_ROWS = 32
+FLOAT8_TOKENS = 32
 
-Product = Callable[..., Tensor]  # of the input, the matrix, and whether it is gated
+Matmul = Callable[..., Tensor]  # of the input, the matrix, and whether it is gated
 
 
-def product_key(rows: int, matrix: Matrix, gated: bool) -> str:
-    bucket = next((bucket for bucket in ROW_BUCKETS if rows <= bucket), "many")
+def matmul_key(tokens: int, matrix: Matrix, gated: bool) -> str:
+    bucket = next((bucket for bucket in TOKEN_BUCKETS if tokens <= bucket), "many")
     kind = matrix.packing.name if isinstance(matrix, PackedMatrix) else "dense"
-    return f"{bucket} rows, {kind} {matrix.shape[0]}x{matrix.shape[1]}{', gated' * gated}"
+    return f"{bucket} tokens, {kind} {matrix.shape[0]}x{matrix.shape[1]}{', gated' * gated}"
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Kernels:
-    add_norm: Callable[..., tuple[Tensor, Tensor]] = reference.add_norm
-    rope: Callable[..., Tensor] = reference.rope
-    attention: Callable[..., Tensor] = reference.attention
-    swiglu: Callable[..., Tensor] = reference.swiglu
-    dequantize: Callable[..., Tensor] = reference.dequantize
-    sample: Callable[..., Tensor] = reference.sample
-    # By `product_key`, wherever the product kernel was timed faster than torch.
-    products: Mapping[str, Product] = field(default_factory=dict)
-    # If set, long inputs to an FP8 matrix are rounded to FP8 too. A card's own are in `products`.
-    float8_product: Callable[[Tensor, PackedMatrix], Tensor] | None = None
-    adjust: Callable[..., None] = reference.adjust
+    add_norm: Callable[..., tuple[Tensor, Tensor]] = elementwise_reference.add_norm
+    swiglu: Callable[..., Tensor] = elementwise_reference.swiglu
+    rope: Callable[..., Tensor] = attention_reference.rope
+    attention: Callable[..., Tensor] = attention_reference.attention
     tree_attention: Callable[..., Tensor] = tree_reference.tree_attention
-    recycle: Callable[..., None] = tree_reference.recycle
-    accept: Callable[..., Tensor] = tree_reference.accept
     move: Callable[..., None] = tree_reference.move
-    draft: Callable[..., None] = tree_reference.draft
+    process_logits: Callable[..., None] = sampling_reference.process_logits
+    sample: Callable[..., Tensor] = sampling_reference.sample
+    recycle: Callable[..., None] = speculation_reference.recycle
+    accept: Callable[..., Tensor] = speculation_reference.accept
+    draft: Callable[..., None] = speculation_reference.draft
     lora: Callable[..., Tensor] = lora_reference.lora
-    multiplies_in_float8: bool = False  # whether any of `products` does
+    dequantize: Callable[..., Tensor] = matmul_reference.dequantize
+    # By `matmul_key`, wherever one of our kernels was timed faster than torch.
+    matmuls: Mapping[str, Matmul] = field(default_factory=dict)
+    multiplies_in_float8: bool = False  # whether any of `matmuls` does
+    # If set, long inputs to an FP8 matrix are rounded to FP8 too. A card's own are in `matmuls`.
+    float8_matmul: Callable[[Tensor, PackedMatrix], Tensor] | None = None
 
     @classmethod
     def triton(cls, names: Iterable[str] = NAMES) -> "Kernels":
-        return cls(
-            **{name: getattr(import_module(f"{__package__}.{name}"), name) for name in names}
-        )
+        modules = {name: import_module(f"{__package__}.{MODULES[name]}") for name in names}
+        return cls(**{name: getattr(module, name) for name, module in modules.items()})
 
     def linear(self, x: Tensor, matrix: Matrix, gated: bool = False) -> Tensor:
         """`x` times the transposed matrix. If `gated`, SwiGLU of the result's two halves."""
-        if self.products and (product := self.products.get(product_key(len(x), matrix, gated))):
-            return product(x, matrix, gated)
-        if self.float8_product and len(x) > FLOAT8_ROWS and is_float8(matrix):
-            result = self.float8_product(x, matrix)
+        if self.matmuls and (matmul := self.matmuls.get(matmul_key(len(x), matrix, gated))):
+            return matmul(x, matrix, gated)
+        if self.float8_matmul and len(x) > FLOAT8_TOKENS and is_float8(matrix):
+            result = self.float8_matmul(x, matrix)
         else:
-            result = reference.linear(x, self.dense(matrix, x.dtype))
+            result = matmul_reference.linear(x, self.dense(matrix, x.dtype))
         return self.swiglu(result) if gated else result
 
     def dense(self, matrix: Matrix, dtype: torch.dtype) -> Tensor:

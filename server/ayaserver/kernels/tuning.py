@@ -14,82 +14,25 @@ import triton
 from torch import Tensor
 from torch.nn import functional
 
-from ayaserver.kernels.packed import Matrix, PackedMatrix
-from ayaserver.kernels.product import Tiling
-from ayaserver.kernels.suite import Kernels, Product, product_key
+from ayaserver import kernels as kernels_package
+from ayaserver.kernels.matmul.configs import configs
+from ayaserver.kernels.matmul.split_k import MatmulConfig
+from ayaserver.kernels.packed import Matrix
+from ayaserver.kernels.suite import Kernels, Matmul, matmul_key
 from ayaserver.kernels.target import target
 from ayaserver.logs import log
 
-W = TypeVar("W", bound=Product | None)
+W = TypeVar("W", bound=Matmul | None)
 Work = Callable[[], object]
 
-LONG_ROWS = 2048
+SOURCES = Path(kernels_package.__file__).parent  # a change to any of them makes timings stale
+LONG_TOKENS = 2048
 MAX_SLEEP_CYCLES = 30_000_000  # work that waits for the device never gets ahead of it
 SPLITS = (1, 2, 3, 4, 6, 8)
 # A timing goes through this much of different layers' weights, so that no cache holds them.
 TIMED_BYTES = 2**29
 REPLAY_LAUNCHES = 16  # what replaying a few graphs costs the host
 STEP_TIE = 1.003  # timings of whole steps that are this close count as equal
-
-# By code (None is dense) and rows of input: outputs, strips, warps and stages.
-# From 64 dense rows on, none that was tried made a step faster than torch's product does.
-# Only NF4, whose sums are scaled after each strip, may take one strip a turn. For the others,
-# Triton 3.6 would unpack the next weights into registers that Hopper is still multiplying.
-_ROOMY: dict[str | None, dict[int, list[tuple[int, int, int, int]]]] = {
-    None: {16: [(64, 2, 4, 4)], 32: [(64, 2, 4, 4)], 64: [], 128: []},
-    "int8": {16: [(64, 2, 4, 3)], 32: [(64, 2, 4, 3)], 64: [(64, 2, 4, 3)], 128: [(128, 2, 8, 3)]},
-    "fp8": {
-        16: [(64, 4, 4, 3)],
-        32: [(64, 2, 4, 3), (64, 4, 4, 3)],
-        64: [(64, 2, 4, 3)],
-        128: [(128, 2, 8, 3)],
-    },
-    "nf4": {
-        16: [(64, 2, 4, 3), (128, 2, 4, 3)],
-        32: [(64, 1, 4, 4)],
-        64: [(64, 1, 4, 4)],
-        128: [(64, 1, 4, 4)],
-    },
-    "int4": {
-        16: [(64, 2, 4, 3), (128, 4, 4, 3)],
-        32: [(64, 2, 4, 3), (128, 2, 4, 3)],
-        64: [(64, 2, 4, 3), (128, 2, 4, 3)],
-        128: [(128, 2, 8, 3)],
-    },
-}
-# For AMD's matrix cores, by rows of input. A wavefront has weights of its own, so that they stay
-# in its registers and are unpacked once. `python -m benchmarks.amd` shows what they cost.
-# At 64 rows, one strip a turn in two stages makes Triton 3.6 leave out one of gfx942's wait states.
-_CDNA = {
-    16: [(64, 4, 4, 2), (64, 4, 4, 1), (32, 4, 2, 2)],
-    32: [(64, 2, 4, 2), (128, 1, 4, 2)],
-    64: [(128, 2, 4, 2), (64, 2, 2, 2)],
-    128: [(128, 1, 2, 1)],
-}
-# These codes spill registers with the tiling above, as 4-bit integers do with this one.
-_CDNA_BY_CODE = {("fp8", 128): [(256, 1, 4, 1)], ("nf4", 128): [(256, 1, 4, 1)]}
-# For other cards with little shared memory, and for dense matrices, which pass through it.
-_TIGHT = {
-    16: [(64, 2, 4, 2), (64, 4, 4, 1), (32, 2, 2, 2)],
-    32: [(64, 2, 4, 2), (128, 1, 4, 2)],
-    64: [(64, 1, 4, 2), (128, 1, 8, 2)],
-    128: [(64, 1, 8, 1)],
-}
-
-
-def tilings(matrix: Matrix, rows: int, portable: bool = False) -> list[Tiling]:
-    """The kernels worth compiling for the matrix's format and card."""
-    packing, card = (
-        matrix.packing if isinstance(matrix, PackedMatrix) else None,
-        target(matrix.device),
-    )
-    if card.is_roomy:
-        options = _ROOMY[packing.code if packing else None][rows]
-    elif card.is_cdna and packing:
-        options = _CDNA_BY_CODE.get((packing.code, rows), _CDNA[rows])
-    else:
-        options = _TIGHT[rows]
-    return [Tiling(rows, *option, portable=portable) for option in options]
 
 
 def microseconds(work: Work, launches: int) -> float:
@@ -129,7 +72,7 @@ class Tuner:
         self._kernels, self._dtype, self._device = kernels, dtype, device
         card = torch.cuda.get_device_properties(device)
         facts = card.name, card.multi_processor_count, dtype, torch.__version__, triton.__version__
-        code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+        code = b"".join(path.read_bytes() for path in sorted(SOURCES.rglob("*.py")))
         digest = hashlib.sha256(repr(facts).encode() + code).hexdigest()[:16]
         self._file = Path(triton.knobs.cache.dir, f"ayaserver-tuning-{digest}.json")
         self._choices: dict[str, str] = {}
@@ -139,7 +82,7 @@ class Tuner:
     def blas_library(self, matrix: Matrix) -> str:
         """The faster of torch's two, which on AMD are rocBLAS and hipBLASLt."""
         dense = self._kernels.dense(matrix, self._dtype)
-        inputs = [self._input(rows, dense) for rows in (16, LONG_ROWS)]
+        inputs = [self._input(tokens, dense) for tokens in (16, LONG_TOKENS)]
 
         def cost(library: str) -> float:
             prefer_blas(library)
@@ -149,43 +92,43 @@ class Tuner:
 
         return self._choose(f"library for {tuple(dense.shape)}", ["cublas", "cublaslt"], cost)
 
-    def product(
-        self, matrices: Sequence[Matrix], rows: int, gated: bool, options: Sequence[Tiling]
-    ) -> Tiling | None:
-        """The fastest way for `matrices`, which are alike. None stands for torch's product."""
+    def matmul(
+        self, matrices: Sequence[Matrix], tokens: int, gated: bool, options: Sequence[MatmulConfig]
+    ) -> MatmulConfig | None:
+        """The fastest way for `matrices`, which are alike. None stands for torch's matmul."""
         ways = None, *self._splittings(options, matrices[0])
-        return self.fastest(matrices, rows, gated, ways)
+        return self.fastest(matrices, tokens, gated, ways)
 
-    def fastest(self, matrices: Sequence[Matrix], rows: int, gated: bool, ways: Sequence[W]) -> W:
+    def fastest(self, matrices: Sequence[Matrix], tokens: int, gated: bool, ways: Sequence[W]) -> W:
         first, named = matrices[0], {repr(way): way for way in ways}
-        timed, x = matrices[: min(TIMED_BYTES // first.nbytes + 1, 16)], self._input(rows, first)
+        timed, x = matrices[: min(TIMED_BYTES // first.nbytes + 1, 16)], self._input(tokens, first)
 
         def cost(name: str) -> float:
-            product: Product = named[name] or self._kernels.linear  # type: ignore[assignment]
-            return microseconds(lambda: [product(x, m, gated) for m in timed], len(timed))
+            matmul: Matmul = named[name] or self._kernels.linear  # type: ignore[assignment]
+            return microseconds(lambda: [matmul(x, m, gated) for m in timed], len(timed))
 
-        return named[self._choose(product_key(rows, first, gated), list(named), cost)]
+        return named[self._choose(matmul_key(tokens, first, gated), list(named), cost)]
 
-    def product_in_step(
+    def matmul_in_step(
         self,
         key: str,
-        tiling: Tiling,
+        config: MatmulConfig,
         matrix: Matrix,
-        capture: Callable[[Tiling], Work],
+        capture: Callable[[MatmulConfig], Work],
         may_split_more: bool,
-    ) -> Tiling:
-        """The way that makes `capture`'s whole steps shortest, or in a tie `tiling`."""
-        ways = tiling, *self._splittings(tilings(matrix, tiling.inputs, tiling.portable), matrix)
-        named = {repr(way): way for way in ways if may_split_more or way.splits <= tiling.splits}
+    ) -> MatmulConfig:
+        """The way that makes `capture`'s whole steps shortest, or in a tie `config`."""
+        ways = config, *self._splittings(configs(matrix, config.inputs, config.portable), matrix)
+        named = {repr(way): way for way in ways if may_split_more or way.splits <= config.splits}
 
-        def cost(way: Tiling) -> float:
+        def cost(way: MatmulConfig) -> float:
             return microseconds(capture(way), REPLAY_LAUNCHES)
 
         if self._choices.get(key) not in named:
             best = min(named.values(), key=cost)
             # The best of several is partly luck, so it must win again.
-            is_better = best != tiling and cost(best) * STEP_TIE < cost(tiling)
-            self._choices[key] = repr(best if is_better else tiling)
+            is_better = best != config and cost(best) * STEP_TIE < cost(config)
+            self._choices[key] = repr(best if is_better else config)
         return named[self._choices[key]]
 
     def save(self) -> None:
@@ -201,12 +144,14 @@ class Tuner:
             self._choices[key] = min(options, key=cost)
         return self._choices[key]
 
-    def _splittings(self, options: Sequence[Tiling], matrix: Matrix) -> Iterator[Tiling]:
+    def _splittings(
+        self, options: Sequence[MatmulConfig], matrix: Matrix
+    ) -> Iterator[MatmulConfig]:
         enough = 16 * target(self._device).processors
-        for tiling in (replace(option, splits=splits) for option in options for splits in SPLITS):
-            programs = tiling.splits * tiling.tiles(matrix)
-            if tiling.suits(matrix) and (tiling.splits == 1 or programs <= enough):
-                yield tiling
+        for config in (replace(option, splits=splits) for option in options for splits in SPLITS):
+            programs = config.splits * config.tiles(matrix)
+            if config.suits(matrix) and (config.splits == 1 or programs <= enough):
+                yield config
 
-    def _input(self, rows: int, matrix: Matrix) -> Tensor:
-        return torch.randn(rows, matrix.shape[1], dtype=self._dtype, device=self._device)
+    def _input(self, tokens: int, matrix: Matrix) -> Tensor:
+        return torch.randn(tokens, matrix.shape[1], dtype=self._dtype, device=self._device)

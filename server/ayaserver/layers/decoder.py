@@ -1,6 +1,6 @@
 """The whole model: embeddings, layers and output head, each on the device that the plan gave it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -13,10 +13,12 @@ from torch.nn import functional
 from ayaserver.formats import OwnFormat
 from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.packed import Matrix
-from ayaserver.kernels.suite import Kernels, product_key
+from ayaserver.kernels.suite import Kernels, matmul_key
+from ayaserver.layers.kv_pool import KvPool
 from ayaserver.layers.layer import Hidden, Layer, normalize
-from ayaserver.layers.projection import Slot
-from ayaserver.models.adapters import NO_ADAPTERS, LoraPool
+from ayaserver.layers.projection import Destination
+from ayaserver.layers.weights import LayerWeights
+from ayaserver.models.adapters import LoraPool
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.weights import EMBEDDING, HEAD, NORM, layer_name, weights_by_module
 from ayaserver.planning.plan import Plan
@@ -28,84 +30,70 @@ def on(device: torch.device) -> AbstractContextManager[object]:
 
 
 class Decoder:
-    """Allocates empty weights, which a loader fills through `slots`."""
+    """Allocates empty weights, which a loader fills through `destinations`."""
 
     def __init__(
         self,
         model: Architecture,
         plan: Plan,
         kernels: Mapping[str, Kernels],
-        saved: Mapping[str, OwnFormat] | None = None,
-        lora_pool: LoraPool = NO_ADAPTERS,
+        saved: Mapping[str, OwnFormat],
+        lora_pool: LoraPool,
     ) -> None:
         """`saved` has each matrix's format in a quantized checkpoint."""
         self.model, self.kernels, self.lora_pool = model, kernels, lora_pool
         self.dtype: torch.dtype = getattr(torch, plan.dtype)
-        place = plan.device_map
-        self._slots: list[Slot] = []
-        # All of a device's layers in one tensor, so that one launch can move a token in them all.
-        self.caches: dict[torch.device, Tensor] = {}
+        self.destinations: list[Destination] = []
 
         def empty(module: str) -> Tensor:
             (weight,) = weights_by_module(model)[module]
-            tensor = torch.empty(weight.shape, dtype=self.dtype, device=place[module])
-            self._slots.append(Slot.whole(weight.name, tensor))
+            tensor = torch.empty(weight.shape, dtype=self.dtype, device=plan.device_map[module])
+            self.destinations.append(Destination.whole(weight.name, tensor))
             return tensor
 
         @cache
-        def rotations(device: str, rotates: bool) -> Tensor:
-            return _rotations(model, plan.max_model_len, rotates).to(device)
+        def rotations(place: str, rotates: bool) -> Tensor:
+            return _rotations(model, plan.max_model_len, rotates).to(place)
 
+        places = [plan.device_map[layer_name(index)] for index in range(model.layers)]
+        self.kv_pools: dict[str, KvPool] = {}
+        for place in dict.fromkeys(places):
+            own = [index for index, other in enumerate(places) if other == place]
+            pool = KvPool(model, own, self.dtype, torch.device(place), kernels[place])
+            self.kv_pools[place] = pool
         self.embeddings = empty(EMBEDDING)
         self.layers: list[Layer] = []
-        for index, rotates in enumerate(model.rope_layers):
-            device = place[layer_name(index)]
-            turns = rotations(device, rotates)
-            layer = Layer(
-                model,
-                index,
-                plan.quantization,
-                self.dtype,
-                turns,
-                kernels[device],
-                saved,
-                lora_pool,
-            )
-            self.layers.append(layer)
-            self._slots += layer.slots
+        for index, (place, rotates) in enumerate(zip(places, model.rope_layers, strict=True)):
+            computing = self.dtype, torch.device(place), kernels[place]
+            weights = LayerWeights(model, index, plan.quantization, saved, lora_pool, *computing)
+            self.layers.append(Layer(weights, rotations(place, rotates), self.kv_pools[place]))
+            self.destinations += weights.destinations
         self.norm = empty(NORM)
         self.head = self.embeddings if model.tied_embeddings else empty(HEAD)
 
-    def slots(self) -> Iterator[Slot]:
-        return iter(self._slots)
-
     def matrices(self, device: torch.device) -> list[tuple[list[Matrix], bool]]:
-        """The matrices on `device`, in groups that multiply alike, and whether each is gated."""
+        """The matrices on `device`, in lists that multiply alike, and whether each is gated."""
         found: list[tuple[Matrix, bool]] = [
-            (linear.matrix, projection.gates_in_product)
+            (linear.matrix, projection.gates_in_matmul)
             for layer in self.layers
-            for projection in layer.projections
+            for projection in layer.projections.values()
             for linear in projection.parts
         ]
-        groups: dict[str, tuple[list[Matrix], bool]] = {}
+        shapes: dict[str, tuple[list[Matrix], bool]] = {}
         for matrix, gated in (*found, (self.head, False)):
             if matrix.device == device:
-                groups.setdefault(product_key(1, matrix, gated), ([], gated))[0].append(matrix)
-        return list(groups.values())
+                shapes.setdefault(matmul_key(1, matrix, gated), ([], gated))[0].append(matrix)
+        return list(shapes.values())
 
     def allocate_cache(self, blocks: int) -> None:
         """This comes after the load and the tuning, which borrow the memory."""
-        for device in dict.fromkeys(layer.device for layer in self.layers):
-            caches = [layer.kv_cache for layer in self.layers if layer.device == device]
-            shape = len(caches), *caches[0].shape(blocks)
-            self.caches[device] = caches[0].entries.new_empty(shape)
-            for kv_cache, entries in zip(caches, self.caches[device], strict=True):
-                kv_cache.entries = entries
+        for pool in self.kv_pools.values():
+            pool.allocate(blocks)
 
     def forward(
         self, token_ids: Tensor, batch: Batch, side: torch.cuda.Stream | None = None
     ) -> Tensor:
-        """Write the rows' keys and values to the cache, and return their final hidden states."""
+        """Write the tokens' keys and values to the cache, and return their final hidden states."""
         embedded = functional.embedding(token_ids, self.embeddings)
         if self.model.embedding_scale != 1:
             embedded *= self.model.embedding_scale
@@ -134,7 +122,7 @@ def _moved(hidden: Hidden, device: torch.device) -> Hidden:
 
 
 def _rotations(model: Architecture, positions: int, rotates: bool) -> Tensor:
-    """Cosines and sines by position. A layer without RoPE turns by zero."""
+    """Cosines and sines by position. A layer without RoPE rotates by zero."""
     frequencies = torch.tensor(model.rope_frequencies) * rotates
     angles = torch.outer(torch.arange(positions, dtype=torch.float32), frequencies)
     return torch.stack((angles.cos(), angles.sin()), 1) * (model.rope_scale if rotates else 1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ayaserver.checkpoint.adapter import ADAPTER_WEIGHTS
+from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS
 from ayaserver.layers.decoder import Decoder
 from ayaserver.loading.reader import Reader
 from ayaserver.loading.scan import cast_and_scan
@@ -20,7 +20,9 @@ def load_adapters(decoder: Decoder, adapters: Sequence[Adapter]) -> None:
         for update in adapter.updates:
             role, layer = ROLES[update.matrix], layers[update.layer]
             place = [name for name in ROLES if ROLES[name] == role].index(update.matrix)
-            shrinks, expands, heights = layer.updates[role]
+            lora = layer.projections[role].lora
+            assert lora, "the pool has room wherever an adapter has updates"
+            shrinks, expands, heights = lora
             targets = shrinks[index, place], expands[index].split(heights, 1)[place]
             norms = []
             for letter, target in zip("AB", targets, strict=True):

@@ -38,9 +38,9 @@ def save_quantized(
     dtype: str,
     device: torch.device,
     folder: Path,
-    advance: Callable[[int, int], None],
+    advance: Callable[[int], None],
 ) -> None:
-    """Fill the empty `folder`, calling `advance` with the tensors done and their number."""
+    """Fill the empty `folder`, calling `advance` after each tensor."""
     files: dict[str, str] = {}
     shard: dict[str, Tensor] = {}
     total_bytes = 0
@@ -69,7 +69,7 @@ def _convert(
     quantization: str,
     dtype: str,
     device: torch.device,
-    advance: Callable[[int, int], None],
+    advance: Callable[[int], None],
 ) -> Iterator[dict[str, Tensor]]:
     """For each weight, the tensors that stand for it."""
     reader, model = Reader(checkpoint.shards), checkpoint.architecture
@@ -86,10 +86,10 @@ def _convert(
         require_content(reader, weight.name, norms)
 
     weights = stored_weights(model)
-    for done, weight in enumerate(weights, 1):
+    for weight in weights:
         linear = linear_class(own(format_of(weight, quantization, {})))
         yield linear.saved(weight.name, scanned(weight), dtype)
-        advance(done, len(weights))
+        advance(1)
 
 
 def _write_small_files(checkpoint: Checkpoint, quantization: str, dtype: str, folder: Path) -> None:

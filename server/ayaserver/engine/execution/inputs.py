@@ -1,69 +1,78 @@
-"""A step's chunks as one array of integers, which reaches the device in one copy."""
+"""The inputs of a plain step."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ayaserver.engine.execution.forward import Shape
 from ayaserver.engine.scheduling.blocks import SPARE_BLOCK
-from ayaserver.engine.scheduling.request import Request
-from ayaserver.engine.scheduling.scheduler import Chunk
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.scheduling.step import Chunk, Step
 from ayaserver.kernels.batch import Batch
 from ayaserver.sizes import KV_BLOCK_TOKENS
 
+# In a graph every token reads its whole context. Past this many tokens read again for a prefill,
+# plain launches, which read a context once, are faster.
+MAX_REREAD_TOKENS = 65536
 
-@dataclass(frozen=True)
-class StepShape:
-    """The array's sizes. Rows and sequences that no chunk fills are harmless padding."""
 
-    rows: int
-    sequences: int
-    blocks: int
+class PlainInputs:
+    def __init__(self, max_running: int, table_blocks: int, device: torch.device) -> None:
+        self.table_blocks, self.device = table_blocks, device
+        self._last_tokens = torch.zeros(max_running, dtype=torch.int32, device=device)
+        self._last_rows: Mapping[Sequence, int] = {}
 
-    def pack(self, chunks: Sequence[Chunk], awaited: Mapping[Request, int]) -> Tensor:
-        """`awaited` gives the place, among the tokens last sampled, of each token not yet read."""
-        packed = np.zeros(self._stride * 4 + self.sequences * self.blocks, np.int32)
-        token_ids, positions, slots, starts = packed[: self._stride * 4].reshape(4, -1)
-        tables = packed[self._stride * 4 :].reshape(self.sequences, self.blocks)
-        tables[:] = SPARE_BLOCK
+    def keep(self, tokens: Tensor, rows: Mapping[Sequence, int]) -> None:
+        """The tokens last sampled stay on the device, since the next step comes before the read."""
+        self._last_tokens[: len(tokens)], self._last_rows = tokens, rows
+
+    def for_graph(self, step: Step) -> Step | None:
+        """A short prefill's tokens pass as so many decodes."""
+        reread = sum((chunk.num_tokens - 1) * chunk.end for chunk in step)
+        if reread > MAX_REREAD_TOKENS:
+            return None
+        if not reread:
+            return step
+        return [Chunk(c.sequence, at, at + 1, False) for c in step for at in range(c.start, c.end)]
+
+    def pack(self, shape: Shape, step: Step) -> Tensor:
+        tokens, sequences = shape
+        packed = np.zeros(4 * shape.stride + sequences * self.table_blocks, np.int32)
+        token_ids, positions, slot_mapping, query_starts = packed[: 4 * shape.stride].reshape(4, -1)
+        block_tables = packed[4 * shape.stride :].reshape(sequences, self.table_blocks)
+        block_tables[:] = SPARE_BLOCK
         ids: list[int] = []
         places: list[int] = []
         blocks: list[int] = []  # numpy reads one long list far sooner than many short ones
-        counts, held = [1] * self.sequences, [0] * self.sequences
-        for index, (request, start, end, _) in enumerate(chunks):
-            blocks += request.blocks
+        counts, held = [1] * sequences, [0] * sequences
+        for index, chunk in enumerate(step):
+            sequence, start, end = chunk[:3]
+            blocks += sequence.blocks
             # A negative id stands for a token that only the device knows so far.
-            ids += request.tokens[start:end] or [~awaited[request]]
+            ids += sequence.tokens[start:end] or [~self._last_rows[sequence]]
             places += range(start, end)
-            counts[index], held[index] = end - start, len(request.blocks)
-        tables[np.arange(self.blocks) < np.array(held)[:, None]] = blocks
+            counts[index], held[index] = end - start, len(sequence.blocks)
+        block_tables[np.arange(self.table_blocks) < np.array(held)[:, None]] = blocks
         token_ids[: len(ids)], positions[: len(places)] = ids, places
-        starts[1 : self.sequences + 1] = np.cumsum(counts)
-        block, offset = np.divmod(positions[: self.rows], KV_BLOCK_TOKENS)
-        owners = np.repeat(np.arange(self.sequences), counts)
-        slots[: self.rows] = tables[owners, block] * KV_BLOCK_TOKENS + offset
+        query_starts[1 : sequences + 1] = np.cumsum(counts)
+        block, offset = np.divmod(positions[:tokens], KV_BLOCK_TOKENS)
+        owners = np.repeat(np.arange(sequences), counts)
+        slot_mapping[:tokens] = block_tables[owners, block] * KV_BLOCK_TOKENS + offset
         return torch.from_numpy(packed)
 
-    def unpack(
-        self, packed: Tensor, chunks: Sequence[Chunk], last_tokens: Tensor
-    ) -> tuple[Tensor, Batch]:
-        """The token ids and the batch, on the device of `packed`."""
-        ids, positions, slots, starts = packed[: self._stride * 4].view(4, -1)
-        ids = ids[: self.rows]
-        padding = [1] * (self.sequences - len(chunks))
+    def unpack(self, shape: Shape, packed: Tensor, step: Step) -> tuple[Tensor, Batch]:
+        tokens, sequences = shape
+        ids, positions, slot_mapping, query_starts = packed[: 4 * shape.stride].view(4, -1)
+        ids, padding = ids[:tokens], [1] * (sequences - len(step))
         batch = Batch(
-            positions=positions[: self.rows],
-            slots=slots[: self.rows],
-            starts=starts[: self.sequences + 1],
-            tables=packed[self._stride * 4 :].view(self.sequences, self.blocks),
-            row_counts=[chunk.rows for chunk in chunks] + padding,
-            context_lengths=[chunk.end for chunk in chunks] + padding,
+            positions=positions[:tokens],
+            slot_mapping=slot_mapping[:tokens],
+            query_starts=query_starts[: sequences + 1],
+            block_tables=packed[4 * shape.stride :].view(sequences, self.table_blocks),
+            query_lengths=[chunk.num_tokens for chunk in step] + padding,
+            context_lengths=[chunk.end for chunk in step] + padding,
         )
-        return torch.where(ids < 0, last_tokens.index_select(0, (~ids).clamp(min=0)), ids), batch
-
-    @property
-    def _stride(self) -> int:
-        # Triton compiles a kernel anew for an argument that is not aligned to 16 bytes.
-        return self.rows // 4 * 4 + 4
+        unread = self._last_tokens.index_select(0, (~ids).clamp(min=0))
+        return torch.where(ids < 0, unread, ids), batch

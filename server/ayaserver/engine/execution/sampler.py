@@ -1,7 +1,7 @@
 """What surrounds the sample kernel: masks, seeds and scores. Nothing here waits for the device."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from ayaserver.contract import MIN_TEMPERATURE, Logprobs
-from ayaserver.engine.execution.adjuster import Adjuster, Row
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.execution.logits_processor import LogitsProcessor, Row
+from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.grammars.masks import fill_masks, mask_words
-from ayaserver.kernels.batch import Adjustments
-from ayaserver.kernels.reference import Draw
+from ayaserver.kernels.sampling.params import LogitsChanges, SamplingParams
 from ayaserver.layers.decoder import Decoder
 
-GREEDY = Draw(0.0, 0, 1.0, 0.0, 0)
+GREEDY = SamplingParams(0.0, 0, 1.0, 0.0, 0)
 
 
 class Scores(NamedTuple):
@@ -44,45 +43,48 @@ def download(tensor: Tensor) -> Tensor:
     return tensor.to("cpu", non_blocking=True)
 
 
-def draw_for(request: Request, ahead: int = 0) -> Draw:
+def params_for(sequence: Sequence, ahead: int = 0) -> SamplingParams:
     """Each position has its own seed, so neither batching nor preemption shifts the numbers."""
-    sampling = request.sampling
+    sampling = sequence.sampling
     if sampling.temperature < MIN_TEMPERATURE:
         return GREEDY
-    place = b"%d %d" % (request.seed, request.generated + ahead)
+    place = b"%d %d" % (sequence.seed, sequence.generated + ahead)
     seed = int.from_bytes(hashlib.blake2b(place, digest_size=6).digest())
-    return Draw(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, seed)
+    return SamplingParams(
+        sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, seed
+    )
 
 
 class Prepared(NamedTuple):
     logits: Tensor
     finite: Tensor  # by row
-    logprobs: Tensor | None  # before the adjustments
+    logprobs: Tensor | None  # before the logits processor
     alternatives: int
-    adjustments: Adjustments | None
-    draws: list[Draw]
+    changes: LogitsChanges | None
+    params: list[SamplingParams]
 
 
 class Chosen(NamedTuple):
     tokens: Tensor  # on the device
     checked: Tensor  # the same, with -1 where the logits were not finite
-    logits: Tensor  # after the adjustments
+    downloaded: Tensor  # `checked`, on its way to the host
+    logits: Tensor  # after the logits processor
     scores: Scores | None
 
 
 class Sampler:
-    def __init__(self, decoder: Decoder, seats: int) -> None:
+    def __init__(self, decoder: Decoder, max_running: int) -> None:
         self._decoder, self._device = decoder, decoder.head.device
-        self._adjuster = Adjuster(seats, decoder.model.vocab_size, self._device)
+        self._processor = LogitsProcessor(max_running, decoder.model.vocab_size, self._device)
 
     def masks(
-        self, drafts: Mapping[Request, Sequence[int]]
-    ) -> tuple[dict[Request, range], Tensor | None]:
-        """Masks for each request's next token and along its draft, and which are whose.
+        self, drafts: Mapping[Sequence, tuple[int, ...]]
+    ) -> tuple[dict[Sequence, range], Tensor | None]:
+        """Masks for each sequence's next token and along its draft, and which are whose.
 
-        A request whose first mask is late gets none. Its row will be computed again.
+        A sequence whose first mask is late gets none. Its token will be computed again.
         """
-        grammars = [request.grammar for request in drafts if request.grammar]
+        grammars = [sequence.grammar for sequence in drafts if sequence.grammar]
         if not grammars:
             return {}, None
         *firsts, total = accumulate((1 + len(draft) for draft in drafts.values()), initial=0)
@@ -90,33 +92,33 @@ class Sampler:
         host = torch.empty(total, words, dtype=torch.int32, pin_memory=pinned)
         counts = fill_masks(grammars, host.numpy(), list(drafts.values()))
         places = {}
-        for request, first, count in zip(drafts, firsts, counts, strict=True):
-            places[request] = range(first, first + count)
+        for sequence, first, count in zip(drafts, firsts, counts, strict=True):
+            places[sequence] = range(first, first + count)
             if not count:
-                request.computed -= 1
                 host[first] = -1  # its row may be sampled all the same
         return places, host.to(self._device, non_blocking=True)
 
-    def prepare(self, rows: Sequence[Row], hidden: Tensor) -> Prepared:
+    def prepare(self, rows: list[Row], hidden: Tensor) -> Prepared:
         """All that needs no mask, so that it can be done while they are made."""
         logits = self._decoder.logits(hidden)
-        wanted = [count for row in rows if (count := row.request.sampling.logprobs) is not None]
+        wanted = [count for row in rows if (count := row.sequence.sampling.logprobs) is not None]
         return Prepared(
             logits=logits,
             finite=logits.sum(-1).isfinite(),
             logprobs=logits.log_softmax(-1) if wanted else None,
             alternatives=max(wanted, default=0),
-            adjustments=self._adjuster.prepare(rows),
-            draws=[draw_for(row.request, len(row.guesses)) for row in rows],
+            changes=self._processor.prepare(rows),
+            params=[params_for(row.sequence, len(row.draft_tokens)) for row in rows],
         )
 
     def choose(self, prepared: Prepared, masks: Tensor | None) -> Chosen:
-        logits, finite, logprobs, alternatives, adjustments, draws = prepared
+        logits, finite, logprobs, alternatives, changes, params = prepared
         kernels = self._decoder.kernels[str(self._device)]
-        if adjustments:
-            kernels.adjust(
-                logits, adjustments if masks is None else adjustments._replace(masks=masks)
+        if changes:
+            kernels.process_logits(
+                logits, changes if masks is None else changes._replace(masks=masks)
             )
-        tokens = kernels.sample(logits, draws)
+        tokens = kernels.sample(logits, params)
         scores = None if logprobs is None else Scores.of(logprobs, tokens, alternatives)
-        return Chosen(tokens, torch.where(finite, tokens, -1), logits, scores)
+        checked = torch.where(finite, tokens, -1)
+        return Chosen(tokens, checked, download(checked), logits, scores)

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
-# Padding rows write here, so it is never handed out.
+# Padding tokens write here, so it is never handed out.
 SPARE_BLOCK = 0
 
 

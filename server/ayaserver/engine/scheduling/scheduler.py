@@ -1,207 +1,208 @@
 """Decides which tokens each step computes. It holds no tensors.
 
-Each request that is generating gets its row. Then, in the policy's order, prompts catch up on
-their uncomputed tokens until the step's token budget is spent.
+Each decoding sequence gets its token. Then, in the policy's order, prompts are prefilled in chunks
+until the step's token budget is spent.
 """
 
 import math
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
-from ayaserver.engine.scheduling.blocks import BlockPool
-from ayaserver.engine.scheduling.labels import Branch, LabelRequest
-from ayaserver.engine.scheduling.ration import Ration
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.scheduling.kv_manager import KvManager
+from ayaserver.engine.scheduling.labels import Branch, LabelSequence
+from ayaserver.engine.scheduling.logits_budget import LogitsBudget
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.scheduling.step import Chunk, Step, has_drafts
 from ayaserver.policy import Policy
 
-_LEAST_BRANCHES = 16  # that a step may hold, however few the slots
+_LEAST_BRANCHES = 16  # that a step may hold, however few sequences may run
 
 
-class Chunk(NamedTuple):
-    """The tokens of one request in one step."""
+@dataclass
+class Counts:
+    """The fields of `Stats` that run from the start."""
 
-    request: Request
-    start: int
-    end: int
-    samples: bool  # it reaches the request's last token
-
-    @property
-    def rows(self) -> int:
-        return self.end - self.start
+    preemptions: int = 0
+    prefix_queries: int = 0
+    prefix_hits: int = 0
+    drafts: int = 0
+    draft_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 class Scheduler:
     def __init__(
-        self, blocks: int, block_tokens: int, max_running: int, budget: int, reuse_prefixes: bool
+        self, kv: KvManager, max_running: int, token_budget: int, max_model_len: int
     ) -> None:
-        self.pool = BlockPool(blocks)
-        self.policy: Policy[Request] = Policy()
-        self._block_tokens, self._budget = block_tokens, budget
-        self._slots = min(max_running, budget)
-        self.ration: int | None = None  # rows of logits for one request, while others wait
-        self._reuse_prefixes = reuse_prefixes
-        self.running: list[Request] = []
-        self.waiting: deque[Request] = deque()
-        self.preemptions = self.prefix_queries = self.prefix_hits = 0
+        self.kv, self.counts = kv, Counts()
+        self.policy: Policy[Sequence] = Policy()
+        self.logits_budget: int | None = None  # tokens with logits for a request, while others wait
+        self.running: list[Sequence] = []
+        self.waiting: deque[Sequence] = deque()
+        self.awaits_drafts = False  # the unread step has trees
+        self._token_budget, self._max_model_len = token_budget, max_model_len
+        self._max_running = min(max_running, token_budget)
 
-    def add(self, request: Request) -> None:
-        self.waiting.append(request)
+    def add(self, sequence: Sequence) -> None:
+        self.waiting.append(sequence)
 
-    def end(self, request: Request) -> None:
-        request.ended = True
-        if request in self.running:
-            self.running.remove(request)
-        elif request in self.waiting:
-            self.waiting.remove(request)
-        self._release(request)
+    def end(self, sequence: Sequence) -> None:
+        sequence.ended = True
+        if sequence in self.running:
+            self.running.remove(sequence)
+        elif sequence in self.waiting:
+            self.waiting.remove(sequence)
+        self.kv.release(sequence)
 
-    def retry(self, request: Request) -> bool:
-        """After NaN: recompute a request that reused blocks, which another may have spoiled."""
-        self.pool.forget(request.blocks)
-        if not request.reused_blocks or request.distrusts_cache:
+    def retry(self, sequence: Sequence) -> bool:
+        """After NaN: recompute a sequence that reused blocks, which another may have spoiled."""
+        self.kv.pool.forget(sequence.blocks)
+        if not sequence.reused_blocks or sequence.distrusts_cache:
             return False
-        request.distrust_cache()
-        if request.blocks:
-            self._preempt(request)
+        sequence.distrust_cache()
+        if sequence.blocks:
+            self._preempt(sequence)
         return True
 
-    def reserve(self, request: Request, tokens: int) -> bool:
-        """Give `request` blocks for guesses, up to `tokens` in all, if they are free."""
-        fresh = self.pool.take(max(-(-tokens // self._block_tokens) - len(request.blocks), 0))
-        request.blocks += fresh or ()
-        return fresh is not None
+    def schedule(self, drafts: Mapping[Sequence, int]) -> Step | None:
+        """The next step, with as many of the offered draft tokens as fit.
 
-    def skip(self, request: Request, count: int) -> None:
-        """A step confirmed `count` guesses, and so computed their tokens too."""
-        if request.blocks:
-            request.computed += count
-            self._remember(request, len(request.tokens) - 1 - count, len(request.tokens) - 1)
+        A plain step takes its positions from the host. So while earlier draft tokens are unread,
+        there is only a step of trees, or None.
+        """
+        for sequence in list(self.running):
+            self._make_room(sequence)
+        step = self._trees(drafts) if drafts else None
+        if not step and self.awaits_drafts:
+            return None
+        step = step or self._plain()
+        self.policy.age((chunk.sequence for chunk in step), (*self.running, *self.waiting))
+        return step
 
-    def schedule(self) -> list[Chunk]:
-        """The next step. Its single-row chunks come first, as the kernels expect."""
-        for request in list(self.running):
-            self._make_room(request)
-        served: set[Request] = set()
-        prompts: list[Chunk] = []
-        ration = Ration(self.ration, self._generating(), (*self.running, *self.waiting))
-        generating, spent = ration.generating, 0
-        for request in self._prompts(served):
-            # Counted late, since a newcomer may have displaced some.
-            left = self._budget - spent - sum(bool(each.blocks) for each in generating)
-            if rows := ration.prompt_rows(request, left):
-                served.add(request)
-                prompts += (new := self._catch_up(request, rows, len(prompts)))
-                spent += (rows := sum(chunk.rows for chunk in new))
-                if rows == left:
+    def launched(self, step: Step, late: Collection[Sequence]) -> None:
+        """The device is sampling `step`. A sequence whose mask was `late` gets no token from it."""
+        self.awaits_drafts = has_drafts(step)
+        for chunk in step:
+            sequence = chunk.sequence
+            if sequence in late:
+                sequence.computed -= 1
+            elif chunk.samples and sequence.blocks:  # else it has ended, or starts again
+                sequence.awaits_token, sequence.unread_drafts = True, chunk.draft_tokens
+                self.counts.drafts += chunk.draft_tokens > 0
+                self.counts.draft_tokens += chunk.draft_tokens
+
+    def _trees(self, drafts: Mapping[Sequence, int]) -> Step | None:
+        """None unless the step has only decodes, and some of their draft tokens fit."""
+        if any(self._prefills(())):
+            return None
+        decodes = self._logits_budget().decodes
+        if any(sequence not in drafts for sequence in decodes):
+            return None
+        fitting = {sequence: self._reserve(sequence, drafts[sequence]) for sequence in decodes}
+        if not any(fitting.values()):
+            return None
+        return [self._advance(sequence, 1, count) for sequence, count in fitting.items()]
+
+    def _reserve(self, sequence: Sequence, offered: int) -> int:
+        """The draft tokens that the context and the free blocks allow, with room for one more."""
+        length = sequence.length + sequence.unread_drafts
+        wanted = sequence.prompt_length + sequence.sampling.max_tokens - sequence.length
+        tokens = min(1 + offered, wanted, self._max_model_len - length)
+        return tokens - 1 if tokens > 1 and self.kv.grow(sequence, length + tokens) else 0
+
+    def _plain(self) -> Step:
+        served: set[Sequence] = set()
+        prefills: Step = []
+        budget, spent = self._logits_budget(), 0
+        for sequence in self._prefills(served):
+            # Counted late, since a newcomer may have preempted some.
+            left = self._token_budget - spent - sum(bool(each.blocks) for each in budget.decodes)
+            if tokens := budget.prefill_tokens(sequence, left):
+                served.add(sequence)
+                prefills += (new := self._prefill(sequence, tokens, len(prefills)))
+                spent += (tokens := sum(chunk.num_tokens for chunk in new))
+                if tokens == left:
                     break
-        for chunk in prompts:
-            if isinstance(chunk.request, Branch):  # steps run in order, so the next may have them
-                self.pool.release(chunk.request.borrowed)
-        chunks = [self._advance(request, 1) for request in generating if request.blocks]
-        chunks += sorted(prompts, key=lambda chunk: chunk.rows > 1)
-        self.policy.age((chunk.request for chunk in chunks), (*self.running, *self.waiting))
-        return chunks
+        for chunk in prefills:
+            if isinstance(chunk.sequence, Branch):  # steps run in order, so the next may have them
+                self.kv.pool.release(chunk.sequence.borrowed)
+        decodes = [self._advance(sequence, 1) for sequence in budget.decodes if sequence.blocks]
+        return decodes + sorted(prefills, key=lambda chunk: chunk.num_tokens > 1)
 
-    def _generating(self) -> list[Request]:
-        due = (r for r in self.running if r.length - r.computed == 1)
-        return [r for r in due if not (r.awaits_last_token or r.sits_out)]
+    def _logits_budget(self) -> LogitsBudget:
+        due = [sequence for sequence in self.running if sequence.can_decode]
+        return LogitsBudget(self.logits_budget, due, (*self.running, *self.waiting))
 
-    def _prompts(self, served: Collection[Request]) -> Iterator[Request]:
-        """Requests that are behind, and newcomers: those only when their turn has come."""
+    def _prefills(self, served: Collection[Sequence]) -> Iterator[Sequence]:
+        """Sequences in prefill, and newcomers, which are admitted only as they are asked for."""
         level = self.policy.level
-        # A preempted request's unread step may confirm guesses, whose keys went with its blocks.
-        waited = {request for request in self.waiting if not request.awaits_token}
-        for request in sorted((r for r in self.running if r.is_behind), key=level):
-            while newcomer := self._admit_next(waited, served, before=level(request)):
+        # A preempted sequence's unread step may accept drafts, whose keys went with its blocks.
+        waited = {sequence for sequence in self.waiting if not sequence.awaits_token}
+        for sequence in sorted((each for each in self.running if each.in_prefill), key=level):
+            while newcomer := self._admit_next(waited, served, before=level(sequence)):
                 yield newcomer
-            if request.blocks:
-                yield request
+            if sequence.blocks:
+                yield sequence
         while newcomer := self._admit_next(waited, served, before=math.inf):
             yield newcomer
 
     def _admit_next(
-        self, waited: set[Request], served: Collection[Request], before: float
-    ) -> Request | None:
-        for request in self.policy.line(self.waiting, self.running) if waited else ():
-            if request not in waited or self.policy.level(request) >= before:
+        self, waited: set[Sequence], served: Collection[Sequence], before: float
+    ) -> Sequence | None:
+        for sequence in self.policy.line(self.waiting, self.running) if waited else ():
+            if sequence not in waited or self.policy.level(sequence) >= before:
                 break
-            while not self._admit(request):
-                if not (other := self.policy.preempted_by(request, self.running, served)):
+            while not self._admit(sequence):
+                if not (other := self.policy.preempted_by(sequence, self.running, served)):
                     break
                 self._preempt(other)
             else:
-                waited.remove(request)
-                return request
-            if len(self.running) < self._slots:
-                break  # it lacks blocks, and would never get them if smaller requests passed it
+                waited.remove(sequence)
+                return sequence
+            if len(self.running) < self._max_running:
+                break  # it lacks blocks, and would never get them if smaller sequences passed it
         return None
 
-    def _admit(self, request: Request) -> bool:
-        """Start `request`, if there is a slot and all its tokens so far fit in the cache."""
-        if len(self.running) >= self._slots:
+    def _admit(self, sequence: Sequence) -> bool:
+        if len(self.running) >= self._max_running or not self.kv.admit(sequence):
             return False
-        # A row must be computed to be scored or sampled from.
-        reusable = request.scored if request.is_scoring else request.length - 1
-        shared = self.pool.find(self._digests(request, 0 if request.distrusts_cache else reusable))
-        blocks = self.pool.take(self._blocks_for(request) - len(shared), shared)
-        if blocks is None:
-            return False
-        request.blocks, request.computed = blocks, len(shared) * self._block_tokens
-        request.reused_blocks |= bool(shared)
-        if request.cached_tokens is None:
-            request.cached_tokens, request.started = request.computed, time.monotonic()
-            self.prefix_queries += request.prompt_length
-            self.prefix_hits += request.computed
-        self.waiting.remove(request)
-        self.running.append(request)
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens, sequence.started = sequence.computed, time.monotonic()
+            self.counts.prefix_queries += sequence.prompt_length
+            self.counts.prefix_hits += sequence.computed
+        self.waiting.remove(sequence)
+        self.running.append(sequence)
         return True
 
-    def _make_room(self, request: Request) -> None:
-        """Give `request` a block for its next token, unless it is the one that must give way."""
-        while 0 < len(request.blocks) < self._blocks_for(request) and not request.awaits_last_token:
-            if fresh := self.pool.take(1):
-                request.blocks += fresh
-            else:
-                self._preempt(self.policy.last(self.running))
+    def _make_room(self, sequence: Sequence) -> None:
+        """Give `sequence` a block for its next token, unless it is the one to be preempted."""
+        while sequence.blocks and not sequence.awaits_last_token:
+            if self.kv.grow(sequence, sequence.length):
+                return
+            self._preempt(self.policy.last(self.running))
 
-    def _preempt(self, request: Request) -> None:
+    def _preempt(self, sequence: Sequence) -> None:
         """It is recomputed later, except for the blocks that the prefix cache still has then."""
-        self.running.remove(request)
-        self._release(request)
-        self.waiting.appendleft(request)
-        self.preemptions += 1
+        self.running.remove(sequence)
+        self.kv.release(sequence)
+        self.waiting.appendleft(sequence)
+        self.counts.preemptions += 1
 
-    def _advance(self, request: Request, budget: int) -> Chunk:
-        start, end = request.computed, min(request.length, request.computed + budget)
-        request.computed = end
-        # Each layer stores all rows' keys before any row reads, so this very step may share them.
-        self._remember(request, start, min(end, len(request.tokens)))
-        return Chunk(
-            request, start, end, samples=end == request.length and not request.sampling.labels
-        )
+    def _advance(self, sequence: Sequence, tokens: int, draft_tokens: int = 0) -> Chunk:
+        start, end = sequence.computed, min(sequence.length, sequence.computed + tokens)
+        sequence.computed = end
+        # Each layer stores all keys before any token reads, so this very step may share them.
+        self.kv.remember(sequence, start, min(end, len(sequence.tokens)))
+        samples = end == sequence.length and not sequence.sampling.labels
+        return Chunk(sequence, start, end, samples, draft_tokens, sequence.score_up_to(end))
 
-    def _catch_up(self, request: Request, rows: int, chunks_so_far: int) -> list[Chunk]:
-        if not isinstance(request, LabelRequest) or request.computed < request.length:
-            return [self._advance(request, rows)]
-        most = max(self._slots, _LEAST_BRANCHES) - chunks_so_far
-        branches = request.branch(self.pool, self._block_tokens, rows, most)
-        return [Chunk(branch, start, branch.computed, samples=False) for branch, start in branches]
-
-    def _remember(self, request: Request, start: int, end: int) -> None:
-        first = max(start - 1, 0) // self._block_tokens
-        if end // self._block_tokens > first:  # most steps fill no block
-            for index, digest in enumerate(self._digests(request, end)[first:], first):
-                self.pool.remember(request.blocks[index], digest)
-
-    def _release(self, request: Request) -> None:
-        self.pool.release(request.blocks)
-        request.lose_blocks()
-
-    def _blocks_for(self, request: Request) -> int:
-        return -(-(request.length + request.spare_tokens) // self._block_tokens)
-
-    def _digests(self, request: Request, tokens: int) -> list[bytes]:
-        blocks = tokens // self._block_tokens if self._reuse_prefixes else 0
-        return request.digests(blocks, self._block_tokens)
+    def _prefill(self, sequence: Sequence, tokens: int, chunks_so_far: int) -> Step:
+        if not isinstance(sequence, LabelSequence) or sequence.computed < sequence.length:
+            return [self._advance(sequence, tokens)]
+        most = max(self._max_running, _LEAST_BRANCHES) - chunks_so_far
+        return [
+            Chunk(branch, start, branch.computed, samples=False, copy=branch.copy)
+            for branch, start in sequence.branch(self.kv.pool, self.kv.block_tokens, tokens, most)
+        ]

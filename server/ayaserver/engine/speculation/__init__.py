@@ -1,1 +1,1 @@
-"""Several tokens a step: a tree of guesses is checked in the rows that a step has to spare."""
+"""Several tokens a step: a tree of draft tokens is verified where a step has room to spare."""

@@ -1,35 +1,35 @@
-"""How many rows each request gets, by what rows cost and how its guesses have fared. No tensors."""
+"""How many tokens each sequence gets in a step, by their cost and how its drafts have fared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-MEMORY = 0.97  # what is left of a tree's weight in the record, one step later
-FIRST_TREES = 2  # a new request starts as if it had had this many, with ordinary luck
-MARGIN = 1.02  # the gain that a step with guesses must promise
-# On a CPU a step of wrong guesses takes as long as two or three plain ones. One lucky tree, whose
+MEMORY = 0.97  # what is left of a tree's weight in the statistics, one step later
+FIRST_TREES = 2  # a new sequence starts as if it had had this many, with usual results
+MARGIN = 1.02  # the gain that a step with drafts must promise
+# On a CPU a step of wrong drafts takes as long as two or three plain ones. One lucky tree, whose
 # run of copied text is usually over by then, must not buy any. And the steps timed at the start,
-# with no text to attend to or look in, make guesses seem about a tenth cheaper than they are.
+# with no text to attend to or look in, make drafts seem about a tenth cheaper than they are.
 CPU_FLUKES, CPU_MARGIN = 1, 1.12
 
-Path = tuple[int, ...]  # the guesses from a tree's root down to a node
+Path = tuple[int, ...]  # the draft tokens from a tree's root down to a node
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds a step, by its rows."""
+    """Seconds a step, by its tokens."""
 
     plain: dict[int, float]
     trees: dict[int, float]
     on_cpu: bool = False
 
 
-class Luck:
-    """How often each node of a request's trees, first to last, has been right.
+class AcceptanceStats:
+    """How often each node of a sequence's trees, first to last, has been right.
 
-    A tree is followed through the text that comes after it, whether or not it got any rows. So
-    the record stays current while nothing is spent.
+    A tree is followed through the text that comes after it, whether or not it was in a step. So
+    the statistics stay current while nothing is spent.
     """
 
     def __init__(self, nodes: int) -> None:
@@ -64,18 +64,20 @@ class Luck:
                 self._open.append((nodes, start, end))
 
 
-def share_rows(records: Sequence[Luck], costs: Costs, most_rows: int) -> list[int] | None:
-    """Each request's rows in the step with the most tokens a second. None if that is plain."""
+def share_tokens(
+    stats: Sequence[AcceptanceStats], costs: Costs, most_tokens: int
+) -> list[int] | None:
+    """Each sequence's tokens in the step with the most tokens a second. None if that is plain."""
     flukes, margin = (CPU_FLUKES, CPU_MARGIN) if costs.on_cpu else (0, MARGIN)
-    count, chances = len(records), np.stack([record.chances(flukes) for record in records])
+    count, chances = len(stats), np.stack([each.chances(flukes) for each in stats])
     gains = np.pad(chances.cumsum(1), ((0, 0), (1, 0)))
-    # Rows go to the likeliest nodes, and among equals to each request in turn.
+    # Tokens go to the likeliest nodes, and among equals to each sequence alternately.
     ranked = np.argsort(np.sort(-chances, 1).T, axis=None, kind="stable") % count
     seconds = float(np.interp(count, list(costs.plain), list(costs.plain.values())))
     best, chosen = margin * count / seconds, None
-    for rows, seconds in costs.trees.items():
-        if count < rows <= most_rows:
-            guesses = np.bincount(ranked[: rows - count], minlength=count)
-            if (speed := (count + gains[np.arange(count), guesses].sum()) / seconds) > best:
-                best, chosen = speed, (guesses + 1).tolist()
+    for tokens, seconds in costs.trees.items():
+        if count < tokens <= most_tokens:
+            drafted = np.bincount(ranked[: tokens - count], minlength=count)
+            if (speed := (count + gains[np.arange(count), drafted].sum()) / seconds) > best:
+                best, chosen = speed, (drafted + 1).tolist()
     return chosen

@@ -1,168 +1,126 @@
-"""Takes a step's place when all its requests are generating and their guesses are worth rows."""
+"""The executor with speculation: it drafts after each step, and runs the steps of trees."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
-from ayaserver.engine.execution.adjuster import UNUSED_ROW, Row
-from ayaserver.engine.execution.runner import Launched, Runner, Sampled, mark
-from ayaserver.engine.execution.sampler import download
-from ayaserver.engine.scheduling.request import Request
-from ayaserver.engine.scheduling.scheduler import Chunk, Scheduler
-from ayaserver.engine.speculation.budget import Costs, Luck, Path, share_rows
-from ayaserver.engine.speculation.drafter import Checked, Drafted, Drafter
-from ayaserver.engine.speculation.steps import Share, TreeSteps
+from ayaserver.engine.execution.forward import Forward
+from ayaserver.engine.execution.launched import Launched
+from ayaserver.engine.execution.logits_processor import UNUSED_ROW, Row
+from ayaserver.engine.execution.runner import Runner
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.scheduling.step import Step, StepOutput, has_drafts
+from ayaserver.engine.speculation.budget import AcceptanceStats, Costs, Path, share_tokens
+from ayaserver.engine.speculation.drafter import Drafted, Drafter, Tree, Verified
+from ayaserver.engine.speculation.inputs import TreeInputs
 from ayaserver.layers.decoder import on
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.speculation import Limits
 
-IDLE_STEPS = 4  # while guesses get no rows, only one step in this many drafts
-
-
-@dataclass
-class Counts:
-    """Since the start. A draft is one request's tree in one step."""
-
-    drafts: int = 0
-    guesses: int = 0
-    accepted: int = 0
-
-
-@dataclass
-class _Next:
-    """What a request's next step may do, if it comes at once."""
-
-    rows: int
-    unread: int  # guesses in the step before, which may all prove right
-    paths: list[Path] = field(default_factory=list)  # its tree, once that step has been read
+IDLE_STEPS = 4  # while no draft tokens are offered, only one step in this many drafts
 
 
 class Speculator:
     def __init__(self, runner: Runner, plan: Plan, limits: Limits) -> None:
-        self.limits, self.counts = limits, Counts()
-        self.costs: Costs | None = None  # without them, each request gets all the rows it may
-        self.drafter = Drafter(runner.decoder, limits.requests, plan.max_model_len)
-        self.steps = TreeSteps(runner, self.drafter.guesses.trees, limits.nodes)
-        self._runner, self._max_model_len = runner, plan.max_model_len
-        self._records: WeakKeyDictionary[Request, Luck] = WeakKeyDictionary()
-        self._next: dict[Request, _Next] = {}
-        self._rows: dict[Request, int] = {}  # of the step under way, if it has trees
-        self._slots: Tensor | None = None
+        self.limits = limits
+        self.costs: Costs | None = None  # without them, each sequence is offered all that it may be
+        self.drafts: dict[Sequence, int] = {}
+        self._runner = runner
+        self._drafter = Drafter(runner.decoder, limits.requests, plan.max_model_len)
+        plain = runner.inputs
+        inputs = TreeInputs(self._drafter, limits.nodes, plain.table_blocks, plain.device)
+        self.model = Forward(runner.decoder, inputs)
+        self._stats: WeakKeyDictionary[Sequence, AcceptanceStats] = WeakKeyDictionary()
+        self._slot_mapping: Tensor | None = None  # of the step under way, if it has trees
         self._drafted: Drafted | None = None
+        self._trees: dict[Sequence, Tree] = {}  # as last read
         self._step = 0
 
-    @property
-    def awaits_guesses(self) -> bool:
-        """Whether the unread step may give a request more than one token."""
-        return self._drafted is not None and self._slots is not None
+    def forward(self, step: Step) -> Tensor:
+        if not has_drafts(step):
+            self._slot_mapping = None
+            return self._runner.forward(step)
+        hidden, self._slot_mapping = self.model.run(step)
+        return hidden[: sum(chunk.num_tokens for chunk in step)]
 
-    def forward(self, chunks: Sequence[Chunk], scheduler: Scheduler) -> Tensor | None:
-        """The hidden states of a step of trees, or None if this must be a plain step."""
-        self._rows = {}
-        if not self._next or not all(
-            c.rows == 1 and c.samples and c.request in self._next for c in chunks
-        ):
-            return None
-        rows = {chunk.request: self._fit(chunk, scheduler) for chunk in chunks}
-        if sum(rows.values()) == len(rows):
-            return None
-        self._rows, seats = rows, self.drafter.seats.taken
-        shares = [Share(seats[r], count, r.blocks, r.sampling.adapter) for r, count in rows.items()]
-        hidden, self._slots = self.steps.forward(shares)
-        return hidden
-
-    def sample(self, chunks: Sequence[Chunk], hidden: Tensor) -> Launched:
-        """Call this once the step before has been read."""
+    def sample(self, step: Step, hidden: Tensor) -> Launched:
+        trees, self._trees, self.drafts = self._trees, {}, {}
+        self._learn(trees)
         self._step += 1
         with on(hidden.device):
-            if self._rows:
-                launched, checked = self._sample_trees(hidden)
+            if has_drafts(step):
+                launched, verified = self._sample_trees(step, trees, hidden)
             else:
-                launched, self._slots = self._runner.sample(chunks, hidden), None
-                checked = [Checked(request, row) for request, row in launched.rows.items()]
-            self._next = {}
-            if launched.choice and 0 < len(checked) <= self.limits.requests:
-                rows = self._share([each.request for each in checked])
-                if rows or self._rows or not self._step % IDLE_STEPS:
-                    size = min(self.limits.nodes, max(self.limits.rows // len(checked) * 4, 4))
-                    self._drafted = self.drafter.draft(checked, launched.choice, self._slots, size)
-                    launched.done = mark(hidden.device)
-                    for (request, _, nodes), count in zip(checked, rows or (), strict=False):
-                        self._next[request] = _Next(min(count, size), nodes.bit_count() - 1)
+                launched = self._runner.sample(step, hidden)
+                verified = [Verified(sequence, row) for sequence, row in launched.rows.items()]
+            if launched.choice and 0 < len(verified) <= self.limits.requests:
+                shares = self._share(list(launched.rows))
+                if shares or has_drafts(step) or not self._step % IDLE_STEPS:
+                    size = min(self.limits.nodes, max(self.limits.tokens // len(verified) * 4, 4))
+                    choice, slot_mapping = launched.choice, self._slot_mapping
+                    self._drafted = self._drafter.draft(verified, choice, slot_mapping, size)
+                    for sequence, tokens in zip(launched.rows, shares or (), strict=False):
+                        self.drafts[sequence] = min(tokens, size) - 1
+            launched.mark(hidden.device)
         return launched
 
-    def read(self, launched: Launched) -> Iterator[list[Sampled]]:
-        """Each request's new tokens. The caller adds them to it before it asks for the next's."""
-        sampled, drafted, self._drafted = list(launched.read()), self._drafted, None
+    def read(self, launched: Launched) -> StepOutput:
+        drafted, self._drafted = self._drafted, None
         if drafted is None:
-            yield from ([each] for each in sampled)
-            return
-        for seat, (request, rows, paths) in zip(drafted.seats, drafted.read(), strict=True):
-            length = len(request.tokens)
-            yield [sampled[row] for row in rows]
-            self.counts.accepted += max(len(request.tokens) - length - 1, 0)
-            self.drafter.seats.known[seat] = len(request.tokens)
-            if len(request.tokens) < length + len(rows):  # it has ended, or starts again
-                self._next.pop(request, None)
-                continue
-            if record := self._records.get(request):
-                record.follow(request.tokens, self._step)
-                record.add(paths, len(request.tokens))
-            if following := self._next.get(request):
-                following.paths, following.unread = paths, 0
+            return self._runner.read(launched)
+        launched.wait()
+        accepted, self._trees = drafted.read()
+        return launched.output(accepted)
 
-    def _share(self, requests: list[Request]) -> list[int] | None:
-        """Each request's rows in the next step. None for a plain one."""
-        most = self.limits.rows
-        if any(request.sampling.logprobs is not None for request in requests):
-            most = min(most, self.limits.scored_rows)
+    def _learn(self, trees: dict[Sequence, Tree]) -> None:
+        """The sequences now have the tokens of the step after which these trees were drafted."""
+        for sequence, tree in trees.items():
+            self._drafter.note_tokens(sequence)
+            # It has fewer if it has ended, or starts again.
+            if len(sequence.tokens) == tree.follows and (stats := self._stats.get(sequence)):
+                stats.follow(sequence.tokens, self._step)
+                stats.add(tree.paths, tree.follows)
+
+    def _share(self, sequences: list[Sequence]) -> list[int] | None:
+        """Each sequence's tokens in the next step. None for a plain one."""
+        most = self.limits.tokens
+        if any(sequence.sampling.logprobs is not None for sequence in sequences):
+            most = min(most, self.limits.scored_tokens)
         if self.costs is None:
-            return [min(self.limits.nodes, most // len(requests))] * len(requests)
-        for request in requests:
-            if request not in self._records:
-                self._records[request] = Luck(self.limits.nodes)
-        return share_rows([self._records[request] for request in requests], self.costs, most)
+            return [min(self.limits.nodes, most // len(sequences))] * len(sequences)
+        for sequence in sequences:
+            if sequence not in self._stats:
+                self._stats[sequence] = AcceptanceStats(self.limits.nodes)
+        return share_tokens([self._stats[sequence] for sequence in sequences], self.costs, most)
 
-    def _fit(self, chunk: Chunk, scheduler: Scheduler) -> int:
-        """The rows that the context and the free blocks allow, with room for the step after."""
-        request = chunk.request
-        following = self._next[request]
-        length = chunk.end + following.unread
-        wanted = request.prompt_length + request.sampling.max_tokens - chunk.end
-        rows = min(following.rows, wanted, self._max_model_len - length)
-        return rows if rows > 1 and scheduler.reserve(request, length + rows) else 1
-
-    def _sample_trees(self, hidden: Tensor) -> tuple[Launched, list[Checked]]:
-        trees = {r: self._next[r].paths[:count] for r, count in self._rows.items() if r.blocks}
-        # A grammar has masks along one line of its tree. The other rows do not count.
-        lines = {request: _likeliest(paths) for request, paths in trees.items() if request.grammar}
-        drafts = {request: trees[request][line[-1]] for request, line in lines.items()}
-        places, masks = self._runner.sampler.masks(drafts)
-        rows: list[Row] = []
-        checked = []
-        for request, count in self._rows.items():
-            paths = trees.get(request, [])
-            masked = dict.fromkeys(range(len(paths)), -1)
-            if request in lines:
-                masked = dict(zip(lines[request], places[request], strict=False))
-            if masked:
-                checked.append(Checked(request, len(rows), sum(1 << node for node in masked)))
-                request.awaits_token = True
-                self.counts.drafts += count > 1
-                self.counts.guesses += count - 1
-            rows += [
-                Row(request, masked[node], paths[node]) if node in masked else UNUSED_ROW
-                for node in range(count)
-            ]
+    def _sample_trees(
+        self, step: Step, trees: dict[Sequence, Tree], hidden: Tensor
+    ) -> tuple[Launched, list[Verified]]:
         sampler = self._runner.sampler
+        live = (chunk for chunk in step if chunk.sequence.blocks)
+        paths = {chunk.sequence: trees[chunk.sequence].paths[: chunk.num_tokens] for chunk in live}
+        # A grammar has masks along one line of its tree. The other nodes do not count.
+        lines = {sequence: _likeliest(paths[sequence]) for sequence in paths if sequence.grammar}
+        places, masks = sampler.masks({each: paths[each][lines[each][-1]] for each in lines})
+        rows: list[Row] = []
+        verified = []
+        for chunk in step:
+            sequence, own = chunk.sequence, paths.get(chunk.sequence, [])
+            masked = dict.fromkeys(range(len(own)), -1)
+            if sequence in lines:
+                masked = dict(zip(lines[sequence], places[sequence], strict=False))
+            if masked:
+                verified.append(Verified(sequence, len(rows), sum(1 << node for node in masked)))
+            rows += [
+                Row(sequence, masked[node], own[node]) if node in masked else UNUSED_ROW
+                for node in range(chunk.num_tokens)
+            ]
         choice = sampler.choose(sampler.prepare(rows, hidden), masks)
-        tokens, requests = download(choice.checked), [row.request for row in rows]
-        return Launched(requests, tokens, choice.scores, [], mark(hidden.device), choice), checked
+        roots = {each.sequence: each.first_row for each in verified}
+        return Launched(choice, roots, late=lines.keys() - roots), verified
 
 
-def _likeliest(paths: Sequence[Path]) -> list[int]:
+def _likeliest(paths: list[Path]) -> list[int]:
     """The root, its first child, and so on."""
     line = [0]
     for node, path in enumerate(paths):

@@ -10,11 +10,10 @@ import torch
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.formats import OwnFormat, format_of
 from ayaserver.formats.format import PackedFormat
-from ayaserver.kernels import reference
-from ayaserver.kernels.checking.cases import Cases
+from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import check_kernel
 from ayaserver.kernels.packed import Matrix, is_float8
-from ayaserver.kernels.suite import FLOAT8_ROWS, NAMES, Kernels, product_key
+from ayaserver.kernels.suite import FLOAT8_TOKENS, NAMES, Kernels, matmul_key
 from ayaserver.layers.decoder import Decoder
 from ayaserver.logs import log
 from ayaserver.models.architecture import Architecture
@@ -24,7 +23,7 @@ from ayaserver.sizes import KV_BLOCK_TOKENS, MATMUL_TOKENS, SPARE_KV_BLOCKS
 from ayaserver.units import GIB
 
 if TYPE_CHECKING:  # these import Triton
-    from ayaserver.engine.starting.products import ProductChoice
+    from ayaserver.engine.starting.matmuls import MatmulChoice
     from ayaserver.kernels.tuning import Work
 
 T = TypeVar("T")
@@ -43,8 +42,8 @@ class DeviceKernels:
         model: Architecture,
         plan: Plan,
         trials: Trials,
-        saved: Mapping[str, OwnFormat] | None = None,
-        lora_rank: int = 0,
+        saved: Mapping[str, OwnFormat],
+        lora_rank: int,
     ) -> None:
         self.kernels = Kernels()
         self._trials, self._plan = trials, plan
@@ -60,17 +59,17 @@ class DeviceKernels:
         )
         self._has_triton = self._portable = False
         self._card = budget.label
-        self._choice: ProductChoice | None = None
+        self._choice: MatmulChoice | None = None
         self._packings = {
             format.packing(weight.shape[1])
             for weight in stored_weights(model)
-            if isinstance(format := format_of(weight, plan.quantization, saved or {}), PackedFormat)
+            if isinstance(format := format_of(weight, plan.quantization, saved), PackedFormat)
         }
 
     @property
     def can_be_captured(self) -> bool:
         """The reference for attention takes its shapes from the host, which a graph cannot."""
-        return self.kernels.attention is not reference.attention
+        return self.kernels.attention is not Kernels.attention
 
     def check_kernels(self) -> None:
         attempt = self._attempt
@@ -81,34 +80,34 @@ class DeviceKernels:
         for name in NAMES:
             if name != "lora" or self._cases.lora_rank:
                 attempt(f"the {name} kernel", partial(self._adopt, name))
-        if self.kernels.dequantize is reference.dequantize:
+        if self.kernels.dequantize is Kernels.dequantize:
             self._portable = True
             attempt(
                 "the portable dequantize kernel", partial(self._adopt, "dequantize", portable=True)
             )
 
-    def tune_products(self, decoder: Decoder) -> None:
+    def tune_matmuls(self, decoder: Decoder) -> None:
         """Call this with the weights loaded: they are what is timed."""
         cases = self._cases
-        groups = decoder.matrices(cases.device)
-        if self._has_triton and cases.dtype != torch.float32 and groups:
-            from ayaserver.engine.starting.products import ProductChoice
+        shapes = decoder.matrices(cases.device)
+        if self._has_triton and cases.dtype != torch.float32 and shapes:
+            from ayaserver.engine.starting.matmuls import MatmulChoice
 
-            self._choice = ProductChoice(self.kernels, cases.dtype, cases.device, self._attempt)
-            self.kernels.products = self._choice.choose(groups, self._portable)
-        self._report_float8(groups)
+            self._choice = MatmulChoice(self.kernels, cases.dtype, cases.device, self._attempt)
+            self.kernels.matmuls = self._choice.choose(shapes, self._portable)
+        self._report_float8(shapes)
 
-    def refine_products(self, decoder: Decoder, capture: Callable[[], "Work"]) -> None:
-        """`capture` gives steps with the present products. The output head is not in them."""
+    def refine_matmuls(self, decoder: Decoder, capture: Callable[[], "Work"]) -> None:
+        """`capture` gives steps with the present matmuls. The output head is not in them."""
         if self._choice:
-            groups = decoder.matrices(self._cases.device)
-            layers = [(each, gated) for each, gated in groups if each[0] is not decoder.head]
+            shapes = decoder.matrices(self._cases.device)
+            layers = [(each, gated) for each, gated in shapes if each[0] is not decoder.head]
             self._choice.refine(layers, self._cases.lora_rank, capture)
 
-    def _report_float8(self, groups: list[tuple[list[Matrix], bool]]) -> None:
+    def _report_float8(self, shapes: list[tuple[list[Matrix], bool]]) -> None:
         in_float8 = [
-            product_key(MATMUL_TOKENS + 1, matrices[0], gated) in self.kernels.products
-            for matrices, gated in groups
+            matmul_key(MATMUL_TOKENS + 1, matrices[0], gated) in self.kernels.matmuls
+            for matrices, gated in shapes
             if is_float8(matrices[0])
         ]
         self.kernels.multiplies_in_float8 = any(in_float8)
@@ -116,14 +115,14 @@ class DeviceKernels:
             log.info(
                 "FP8 weights on %s: steps of over %d tokens multiply in FP8, for %d of %d shapes. "
                 "The rest has 16-bit activations.",
-                *(self._card, FLOAT8_ROWS, sum(in_float8), len(in_float8)),
+                *(self._card, FLOAT8_TOKENS, sum(in_float8), len(in_float8)),
             )
         elif in_float8:
             log.info("FP8 weights on %s: activations stay in %s.", self._card, self._plan.dtype)
 
-    def _attempt(self, name: str, work: Callable[[], T]) -> T | None:
+    def _attempt(self, name: str, work: Callable[[], T], variant: str = "") -> T | None:
         """A failure counts for cards of this kind, and not for others."""
-        return self._trials.attempt(f"{name} on {self._card}", work)
+        return self._trials.attempt(name, work, variant=variant, card=self._card)
 
     def _start_triton(self) -> object:
         from ayaserver.kernels.target import target

@@ -8,15 +8,16 @@ import torch
 
 from ayaserver.contract import Sampling
 from ayaserver.engine.core import Engine
-from ayaserver.engine.execution.graphs import Graphs
+from ayaserver.engine.execution.forward import Forward, Shape
+from ayaserver.engine.execution.recorder import Recorder
 from ayaserver.engine.execution.runner import Runner
-from ayaserver.engine.scheduling.request import Request
-from ayaserver.engine.scheduling.scheduler import Chunk
+from ayaserver.engine.scheduling.sequence import Sequence
+from ayaserver.engine.scheduling.step import Chunk, Step
 from ayaserver.engine.starting.device_kernels import DeviceKernels
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.errors import StartupError
 from ayaserver.kernels.checking.compare import require_close
-from ayaserver.kernels.suite import ROW_BUCKETS
+from ayaserver.kernels.suite import TOKEN_BUCKETS
 from ayaserver.planning.plan import Plan
 from ayaserver.protocol.messages import Failure
 from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes
@@ -24,24 +25,23 @@ from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes
 # The graphs' check has contexts of up to this many tokens, in this many of the cache's blocks.
 CHECKED_TOKENS, CHECKED_BLOCKS = 200, 5
 TIMINGS, TIMED_REPLAYS = 3, 4
+TWO_STREAMS = "on two streams"
 
 
-def capture_graphs(
-    runner: Runner, plan: Plan, trials: Trials, kernels: DeviceKernels | None = None
-) -> None:
+def capture_graphs(runner: Runner, plan: Plan, trials: Trials, kernels: DeviceKernels) -> None:
     """Give the runner its graphs, on two streams where that is faster on this card."""
     timed = partial(_seconds, runner, plan)
     one = trials.attempt("graphs", partial(timed, False))
     if one is None:
         return
     parallel = runner.decoder.model.parallel_block
-    two = trials.attempt("graphs on two streams", partial(timed, True)) if parallel else None
+    two = trials.attempt("graphs", partial(timed, True), variant=TWO_STREAMS) if parallel else None
     capture = partial(_checked_graphs, runner, plan, graph_sizes(plan.max_num_seqs))
+    graphs = None
     if two is not None and two < one:
-        if kernels:
-            kernels.refine_products(runner.decoder, _capturing_short_steps(runner, plan))
-        runner.graphs = trials.attempt("graphs on two streams", partial(capture, True))
-    runner.graphs = runner.graphs or trials.attempt("graphs", partial(capture, False))
+        kernels.refine_matmuls(runner.decoder, _capturing_short_steps(runner, plan))
+        graphs = trials.attempt("graphs", partial(capture, True), variant=TWO_STREAMS)
+    runner.model = graphs or trials.attempt("graphs", partial(capture, False)) or runner.model
     torch.cuda.empty_cache()
 
 
@@ -54,7 +54,7 @@ def check_generation(engine: Engine, plan: Plan) -> None:
         (Sampling(max_tokens=1, temperature=0), longest),
     ):
         length = max(min(length, plan.max_model_len - sampling.max_tokens), 1)
-        engine.scheduler.add(Request("self-check", _tokens(engine.runner, length), sampling))
+        engine.scheduler.add(Sequence("self-check", _tokens(engine.runner, length), sampling))
         while engine.busy:
             for _, result in engine.step():
                 if isinstance(result, Failure):
@@ -70,7 +70,7 @@ def _seconds(runner: Runner, plan: Plan, two_streams: bool) -> float:
     def timed() -> float:
         started = time.perf_counter()
         for _ in range(TIMED_REPLAYS):
-            graphs.replay(step, {})
+            graphs.replay(step)
         torch.cuda.synchronize()
         return time.perf_counter() - started
 
@@ -78,56 +78,56 @@ def _seconds(runner: Runner, plan: Plan, two_streams: bool) -> float:
 
 
 def _capturing_short_steps(runner: Runner, plan: Plan) -> Callable[[], Callable[[], object]]:
-    """Each call captures anew, and returns a replay of the least and most rows of one product."""
-    graphs = Graphs(runner.decoder, [], runner.table_blocks, runner.last_tokens, two_streams=True)
-    most = max(size for size in graph_sizes(plan.max_num_seqs) if size <= ROW_BUCKETS[0])
-    steps = [_step(runner, plan, rows) for rows in (most, 1)]
+    """Each call captures anew, and returns a replay of the least and most tokens of one matmul."""
+    graphs, recorder = Forward(runner.decoder, runner.inputs), Recorder(two_streams=True)
+    most = max(size for size in graph_sizes(plan.max_num_seqs) if size <= TOKEN_BUCKETS[0])
+    steps = [_step(runner, plan, tokens) for tokens in (most, 1)]
 
     def capture() -> Callable[[], object]:
-        for step in steps:
-            graphs.capture(len(step))
-        return lambda: [graphs.replay(step, {}) for step in steps]
+        graphs.capture(recorder, dict.fromkeys(map(Shape.of, steps)))
+        return lambda: [graphs.replay(step) for step in steps]
 
     return capture
 
 
-def _checked_graphs(runner: Runner, plan: Plan, sizes: list[int], two_streams: bool) -> Graphs:
-    graphs = Graphs(runner.decoder, sizes, runner.table_blocks, runner.last_tokens, two_streams)
+def _checked_graphs(runner: Runner, plan: Plan, sizes: list[int], two_streams: bool) -> Forward:
+    graphs = Forward(runner.decoder, runner.inputs)
+    graphs.capture(Recorder(two_streams), [Shape(size, size) for size in sizes])
     for size in sizes:
         _check_replay(runner, plan, graphs, size)
     return graphs
 
 
-def _check_replay(runner: Runner, plan: Plan, graphs: Graphs, rows: int) -> None:
-    """Compare a graph with a plain launch of the same kernels on the same rows."""
-    decoder, step = runner.decoder, _step(runner, plan, rows)
-    for layer in decoder.layers:
-        layer.kv_cache.fill_with_noise(_blocks(plan))
+def _check_replay(runner: Runner, plan: Plan, graphs: Forward, tokens: int) -> None:
+    """Compare a graph with a plain launch of the same kernels on the same tokens."""
+    decoder, step = runner.decoder, _step(runner, plan, tokens)
+    for pool in decoder.kv_pools.values():
+        pool.fill_with_noise(_blocks(plan))
     # The graph goes first, or it could read keys that it failed to store.
-    replayed = graphs.replay(step, {})
+    replayed = graphs.replay(step)
     assert replayed is not None
-    plain = runner.forward(step)
+    plain = graphs.launch(step).hidden
     if plain.isfinite().all():  # else the weights are at fault, as the next check will say
-        require_close([replayed], [plain], decoder.dtype)
+        require_close([replayed.hidden], [plain], decoder.dtype)
 
 
-def _step(runner: Runner, plan: Plan, rows: int) -> list[Chunk]:
-    """Rows with long and short contexts, the longest first, each with its own order of blocks.
+def _step(runner: Runner, plan: Plan, tokens: int) -> Step:
+    """Decodes with long and short contexts, the longest first, each with its own order of blocks.
 
-    A table may name a block twice, so even the smallest cache will do. Rows may read each other's
-    keys, since all store before any reads. But those that store in one slot must be the same row.
+    A table may name a block twice, so even the smallest cache will do. They may read each other's
+    keys, since all store before any reads. But those that store in one slot must be the same.
     """
     longest, blocks = min(CHECKED_TOKENS, plan.max_model_len), _blocks(plan)
     by_slot: dict[tuple[int, int], Chunk] = {}
     chunks, adapters = [], (*runner.decoder.lora_pool.names, "")
-    for row, token in enumerate(_tokens(runner, rows)):
-        position = (-1 - 61 * row) % longest
+    for number, token in enumerate(_tokens(runner, tokens)):
+        position = (-1 - 61 * number) % longest
         earlier, offset = divmod(position, KV_BLOCK_TOKENS)
-        sampling = Sampling(max_tokens=1, adapter=adapters[row % len(adapters)])
-        request = Request("self-check", [token] * (position + 1), sampling)
-        request.blocks = [(row + 1 - index) % blocks for index in range(earlier + 1)]
-        chunk = Chunk(request, position, position + 1, samples=False)
-        chunks.append(by_slot.setdefault((request.blocks[-1], offset), chunk))
+        sampling = Sampling(max_tokens=1, adapter=adapters[number % len(adapters)])
+        sequence = Sequence("self-check", [token] * (position + 1), sampling)
+        sequence.blocks = [(number + 1 - index) % blocks for index in range(earlier + 1)]
+        chunk = Chunk(sequence, position, position + 1, samples=False)
+        chunks.append(by_slot.setdefault((sequence.blocks[-1], offset), chunk))
     return chunks
 
 

@@ -10,11 +10,11 @@ import torch
 
 from ayaserver.contract import Output, Sampling
 from ayaserver.engine.core import Engine
+from ayaserver.engine.execution.forward import Shape
 from ayaserver.engine.execution.runner import Runner
-from ayaserver.engine.scheduling.request import Request
+from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.speculation.budget import Costs
-from ayaserver.engine.speculation.speculator import Counts, Speculator
-from ayaserver.engine.speculation.steps import TreeShape
+from ayaserver.engine.speculation.speculator import Speculator
 from ayaserver.engine.starting.device_kernels import is_gpu
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.kernels.checking.compare import MismatchError
@@ -26,8 +26,8 @@ from ayaserver.planning.speculation import Limits, limits_of
 from ayaserver.sizes import KV_BLOCK_TOKENS
 
 NAME = "speculation"
-SEQUENCES, GPU_ROWS, CPU_ROWS = (1, 4, 16, 64), (16, 32, 64, 128, 256), (2, 4, 8, 16)
-PLAIN_ROWS = (1, 4, 8, 16, 32, 64)
+SEQUENCES, GPU_TOKENS, CPU_TOKENS = (1, 4, 16, 64), (16, 32, 64, 128, 256), (2, 4, 8, 16)
+PLAIN_TOKENS = (1, 4, 8, 16, 32, 64)
 CHECKED_TOKENS = 10
 
 NewEngine = Callable[[Speculator | None], Engine]
@@ -55,44 +55,44 @@ def start_speculation(
         speculator.costs = _costs(speculator, plan, new_engine, trials)
         speculator = speculator if speculator.costs else None
     if speculator:
-        speculator.limits, speculator.counts = limits, Counts()
+        speculator.limits = limits
     torch.cuda.empty_cache()
     return speculator
 
 
-def shapes(limits: Limits) -> list[TreeShape]:
+def shapes(limits: Limits) -> list[Shape]:
     """Each step that the limits allow fits one of these."""
     return [
-        TreeShape(rows, sequences)
+        Shape(tokens, sequences)
         for fewer, sequences in zip((0, *SEQUENCES), SEQUENCES, strict=False)
-        for smaller, rows in zip((0, *GPU_ROWS), GPU_ROWS, strict=False)
+        for smaller, tokens in zip((0, *GPU_TOKENS), GPU_TOKENS, strict=False)
         if fewer < limits.requests
-        and fewer + 1 < rows
-        and smaller < min(limits.rows, min(sequences, limits.requests) * limits.nodes)
+        and fewer + 1 < tokens
+        and smaller < min(limits.tokens, min(sequences, limits.requests) * limits.nodes)
     ]
 
 
 def _captured(runner: Runner, plan: Plan, limits: Limits) -> Speculator:
     speculator = Speculator(runner, plan, limits)
-    if runner.graphs:
+    if recorder := runner.model.recorder:
         with on(runner.decoder.head.device):
-            speculator.steps.capture(shapes(limits))
+            speculator.model.capture(recorder, shapes(limits))
     return speculator
 
 
 def _checked(
     speculator: Speculator, plan: Plan, new_engine: NewEngine, gpus: list[Kernels]
 ) -> Speculator:
-    """Chance chooses among three tokens, so that guesses are right on some branches of a tree."""
-    limits, most = speculator.limits, _most_requests(speculator.limits, plan)
+    """Chance chooses among three tokens, so that drafts are right on some branches of a tree."""
+    limits, most = speculator.limits, _most_sequences(speculator.limits, plan)
     expected = _generate(new_engine(None), plan, most)
     tolerance = max(32 * torch.finfo(getattr(torch, plan.dtype)).eps, 1e-3)
     if any(each.multiplies_in_float8 for each in gpus):  # of two steps, only the longer may
         tolerance = 8 * torch.finfo(torch.float8_e4m3fn).eps
     for shape in shapes(limits):
-        rows = min(shape.rows, limits.rows)
-        speculator.limits = replace(limits, rows=rows, scored_rows=rows)
-        found = _generate(new_engine(speculator), plan, min(shape.sequences, most, rows // 2))
+        tokens = min(shape.tokens, limits.tokens)
+        speculator.limits = replace(limits, tokens=tokens, scored_tokens=tokens)
+        found = _generate(new_engine(speculator), plan, min(shape.sequences, most, tokens // 2))
         for ours, plain in zip(found, expected, strict=False):
             if ours.keys() != plain.keys():
                 raise MismatchError("its text is not that of plain decoding")
@@ -104,7 +104,7 @@ def _checked(
 
 
 def _generate(engine: Engine, plan: Plan, count: int) -> list[dict[tuple[int, int], float]]:
-    """For each request, the log-probability of each place and token. The first crosses a block."""
+    """For each sequence, the log-probability of each place and token. The first crosses a block."""
     new, bias = CHECKED_TOKENS, dict.fromkeys((5, 6, 7), 1e6)
     results: list[dict[tuple[int, int], float]] = [{} for _ in range(count)]
     for index in range(count):
@@ -113,7 +113,7 @@ def _generate(engine: Engine, plan: Plan, count: int) -> list[dict[tuple[int, in
             max_tokens=new, temperature=1e4, seed=index, logit_bias=bias, logprobs=0, key=" "
         )
         prompt = [5 + (index + place * place // 2) % 3 for place in range(length)]
-        engine.scheduler.add(Request(str(index), prompt, sampling))
+        engine.scheduler.add(Sequence(str(index), prompt, sampling))
     while engine.busy:
         for name, output in engine.step():
             if not isinstance(output, Output):
@@ -127,49 +127,51 @@ def _costs(
     speculator: Speculator, plan: Plan, new_engine: NewEngine, trials: Trials
 ) -> Costs | None:
     """Time whole steps, with the host's work."""
-    limits, most = speculator.limits, _most_requests(speculator.limits, plan)
+    limits, most = speculator.limits, _most_sequences(speculator.limits, plan)
     on_cpu = "cpu" in plan.device_map.values()
-    sizes = CPU_ROWS if on_cpu else GPU_ROWS
+    sizes = CPU_TOKENS if on_cpu else GPU_TOKENS
     plain, trees, singles = {}, {}, []
-    for rows in sorted({min(rows, limits.rows, most * limits.nodes) for rows in sizes}):
-        if on_cpu:  # its speed drifts, and a plain step timed in a slow spell makes rows seem free
+    for tokens in sorted({min(tokens, limits.tokens, most * limits.nodes) for tokens in sizes}):
+        if (
+            on_cpu
+        ):  # its speed drifts, and a plain step timed in a slow spell makes tokens seem free
             singles.append(trials.attempt(NAME, partial(_seconds, new_engine(None), 1)) or 0)
-        speculator.limits = replace(limits, rows=rows)
-        count = -(-rows // limits.nodes)
-        trees[rows] = trials.attempt(NAME, partial(_seconds, new_engine(speculator), count)) or 0
-    for count in sorted({min(count, most) for count in PLAIN_ROWS}):
+        speculator.limits = replace(limits, tokens=tokens)
+        count = -(-tokens // limits.nodes)
+        trees[tokens] = trials.attempt(NAME, partial(_seconds, new_engine(speculator), count)) or 0
+    for count in sorted({min(count, most) for count in PLAIN_TOKENS}):
         plain[count] = trials.attempt(NAME, partial(_seconds, new_engine(None), count)) or 0
     plain[1] = min([plain[1], *singles])
     if not all((*plain.values(), *trees.values())):
         return None
     # A busy host only ever adds time, and no step is slower than a larger one.
-    trees = {rows: min(trees[more] for more in trees if more >= rows) for rows in trees}
+    trees = {tokens: min(trees[more] for more in trees if more >= tokens) for tokens in trees}
     both = [*plain.items(), *trees.items()]
-    plain = {rows: min(seconds for more, seconds in both if more >= rows) for rows in plain}
-    event("timed speculation", plain_ms=_milliseconds(plain), with_guesses_ms=_milliseconds(trees))
+    plain = {tokens: min(seconds for more, seconds in both if more >= tokens) for tokens in plain}
+    event("timed speculation", plain_ms=_milliseconds(plain), with_drafts_ms=_milliseconds(trees))
     return Costs(plain, trees, on_cpu)
 
 
 def _seconds(engine: Engine, count: int) -> float:
     sampling = Sampling(max_tokens=KV_BLOCK_TOKENS - 1, temperature=1e4, key=" ")
-    requests = [Request("timing", [5], sampling) for _ in range(count)]
-    for request in requests:
-        engine.scheduler.add(request)
+    sequences = [Sequence("timing", [5], sampling) for _ in range(count)]
+    for sequence in sequences:
+        engine.scheduler.add(sequence)
     seconds = []
     for _ in range(8 if engine.overlap else 3):
         started = time.perf_counter()
         engine.step()
         seconds.append(time.perf_counter() - started)
-    for request in requests:
-        engine.scheduler.end(request)
+    for sequence in sequences:
+        engine.scheduler.end(sequence)
     while engine.busy:
         engine.step()
     return statistics.median(seconds[3:]) if engine.overlap else min(seconds[1:])
 
 
-def _most_requests(limits: Limits, plan: Plan) -> int:
+def _most_sequences(limits: Limits, plan: Plan) -> int:
     return max(min(limits.requests, plan.kv_cache_tokens // KV_BLOCK_TOKENS - 1), 1)
 
 
 def _milliseconds(seconds: dict[int, float]) -> str:
-    return " ".join(f"{rows}:{1e3 * each:.2f}" for rows, each in seconds.items())
+    return " ".join(f"{tokens}:{1e3 * each:.2f}" for tokens, each in seconds.items())

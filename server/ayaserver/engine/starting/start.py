@@ -8,6 +8,7 @@ import torch
 from ayaserver.contract import Capacity
 from ayaserver.engine.core import Engine
 from ayaserver.engine.execution.runner import Runner
+from ayaserver.engine.scheduling.kv_manager import KvManager
 from ayaserver.engine.scheduling.scheduler import Scheduler
 from ayaserver.engine.speculation.speculator import Speculator
 from ayaserver.engine.starting.device_kernels import DeviceKernels, is_gpu
@@ -26,11 +27,11 @@ from ayaserver.planning.plan import Plan
 from ayaserver.planning.remedies import plan_with_remedies
 from ayaserver.planning.report import log_plan, require_fit
 from ayaserver.policy import cpu_logits_budget
-from ayaserver.protocol.messages import SELF_CHECK, Start
+from ayaserver.protocol.messages import SELF_CHECK, Start, Trial
 from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
 
 
-def start_engine(start: Start, announce: Callable[[str | None], None]) -> tuple[Engine, Capacity]:
+def start_engine(start: Start, announce: Callable[[Trial | None], None]) -> tuple[Engine, Capacity]:
     with stage("plan"):
         found = detect.detect()
         if not found.gpus and is_auto(start.settings.device_map):
@@ -48,7 +49,7 @@ def start_engine(start: Start, announce: Callable[[str | None], None]) -> tuple[
             "some since. Lower --gpu_memory_utilization or --max_num_batched_tokens. "
             f"torch said: {error}"
         ) from error
-    blocks = engine.scheduler.pool.size
+    blocks = engine.scheduler.kv.pool.size
     return engine, Capacity(
         max_model_len=plan.max_model_len,
         kv_block_tokens=KV_BLOCK_TOKENS,
@@ -94,7 +95,7 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
         load_adapters(decoder, start.checkpoint.adapters)
     if any(map(is_gpu, devices.values())):
         with stage("tuning"):
-            each_device(partial(DeviceKernels.tune_products, decoder=decoder))
+            each_device(partial(DeviceKernels.tune_matmuls, decoder=decoder))
 
     blocks = plan.kv_cache_tokens // KV_BLOCK_TOKENS
     decoder.allocate_cache(blocks + SPARE_KV_BLOCKS)
@@ -105,10 +106,10 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
             capture_graphs(runner, plan, trials, by_device[first])
 
     def new_engine(speculator: Speculator | None, reuse_prefixes: bool = False) -> Engine:
-        limits = plan.max_num_seqs, plan.max_num_batched_tokens
-        scheduler = Scheduler(blocks, KV_BLOCK_TOKENS, *limits, reuse_prefixes)
+        limits = plan.max_num_seqs, plan.max_num_batched_tokens, plan.max_model_len
+        scheduler = Scheduler(KvManager(blocks, KV_BLOCK_TOKENS, reuse_prefixes), *limits)
         if decoder.head.device.type == "cpu":
-            scheduler.ration = cpu_logits_budget(model.vocab_size)
+            scheduler.logits_budget = cpu_logits_budget(model.vocab_size)
         return Engine(runner, scheduler, all(map(is_gpu, devices.values())), speculator)
 
     with stage("self-check"), trials.timed(SELF_CHECK):

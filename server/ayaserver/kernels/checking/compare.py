@@ -1,12 +1,13 @@
 """Compares a fast path with its reference."""
 
 from collections.abc import Sequence
+from importlib import import_module
 
 import torch
 from torch import Tensor
 
-from ayaserver.kernels.checking.cases import Cases
-from ayaserver.kernels.suite import Kernels
+from ayaserver.kernels.cases import Cases
+from ayaserver.kernels.suite import MODULES, Kernels
 
 
 class MismatchError(Exception):
@@ -23,9 +24,14 @@ def require_close(got: Sequence[Tensor], want: Sequence[Tensor], dtype: torch.dt
             raise MismatchError(f"its relative error is {error:.2g}, and {limit:.2g} is allowed")
 
 
+def run_case(name: str, kernels: Kernels, cases: Cases) -> list[Tensor]:
+    folder, _ = MODULES[name].split(".")
+    case = getattr(import_module(f"ayaserver.kernels.{folder}.cases"), name)
+    return case(cases, getattr(kernels, name))
+
+
 def check_kernel(name: str, kernels: Kernels, cases: Cases) -> None:
-    run = getattr(cases, name)
-    require_close(run(kernels), run(Kernels()), cases.dtype)
+    require_close(run_case(name, kernels, cases), run_case(name, Kernels(), cases), cases.dtype)
 
 
 def summary(error: BaseException) -> str:

@@ -14,11 +14,12 @@ from ayaserver.formats import DENSE
 from ayaserver.formats.nf4 import NF4
 from ayaserver.formats.packing import BYTES, FLOAT8, NIBBLES, NIBBLES_WITH_ZEROS, STRIP
 from ayaserver.hardware.cards import lds_bytes
-from ayaserver.kernels import reference
-from ayaserver.kernels.checking.cases import Cases
-from ayaserver.kernels.checking.compare import require_close, summary
+from ayaserver.kernels.cases import Cases
+from ayaserver.kernels.checking.compare import require_close, run_case, summary
+from ayaserver.kernels.matmul import cases as matmul_cases
+from ayaserver.kernels.matmul import reference
 from ayaserver.kernels.packed import is_float8
-from ayaserver.kernels.suite import NAMES, ROW_BUCKETS, Kernels
+from ayaserver.kernels.suite import NAMES, TOKEN_BUCKETS, Kernels
 
 AMD_SHARED_BYTES = lds_bytes("gfx90a")  # the least of any card
 # For AMD, Triton builds these anew once the cache passes 2 GiB, as a real one nearly always does.
@@ -52,7 +53,7 @@ def check_device(
     with nullcontext() if device == "cpu" else torch.cuda.device(device):
         for dtype in dtypes:
             which = f" in {str(dtype).removeprefix('torch.')}" if len(dtypes) > 1 else ""
-            for name, run in _runs(replace(cases, dtype=dtype), ROW_BUCKETS[:1], large_cache):
+            for name, run in _runs(replace(cases, dtype=dtype), TOKEN_BUCKETS[:1], large_cache):
                 try:
                     require_close(run(True), run(False), dtype)
                 except Exception as error:
@@ -68,7 +69,7 @@ def check_target(target: str, dtypes: Sequence[torch.dtype] = (torch.float16,)) 
     with compiling_for(target) as compiled:
         for dtype in dtypes:
             cases = Cases(device=torch.device("cpu"), dtype=dtype)
-            for name, run in _runs(cases, ROW_BUCKETS, large_cache=target.startswith("gfx")):
+            for name, run in _runs(cases, TOKEN_BUCKETS, large_cache=target.startswith("gfx")):
                 compiled.clear()
                 try:
                     run(True)
@@ -102,19 +103,23 @@ def _runs(
     cases: Cases, buckets: Sequence[int], large_cache: bool = False
 ) -> Iterator[tuple[str, Callable[[bool], list[Tensor]]]]:
     """Each kernel's case, as a function of whether to use Triton or the reference."""
-    from ayaserver.kernels.float8 import Float8Tiling, float8_ways
+    from ayaserver.kernels.matmul.configs import configs
+    from ayaserver.kernels.matmul.float8 import Float8Config, float8_ways
     from ayaserver.kernels.target import target
-    from ayaserver.kernels.tuning import tilings
 
     def kernel(cases: Cases, name: str, fast: bool) -> list[Tensor]:
-        return getattr(cases, name)(Kernels.triton([name]) if fast else Kernels())
+        return run_case(name, Kernels.triton([name]) if fast else Kernels(), cases)
 
-    def product(cases: Cases, tiling: Callable[..., Tensor], rows: int, fast: bool) -> list[Tensor]:
-        return cases.product(tiling if fast else Kernels().linear, rows)
+    def matmul(
+        cases: Cases, config: Callable[..., Tensor], tokens: int, fast: bool
+    ) -> list[Tensor]:
+        return matmul_cases.matmul(cases, config if fast else Kernels().linear, tokens)
 
-    def long_product(cases: Cases, tiling: Callable[..., Tensor], fast: bool) -> list[Tensor]:
-        exact = partial(reference.float8_product, kind=target(cases.device).float8)
-        return cases.long_product(tiling if fast else Kernels(float8_product=exact).linear)
+    def long_matmul(cases: Cases, config: Callable[..., Tensor], fast: bool) -> list[Tensor]:
+        exact = partial(reference.float8_matmul, kind=target(cases.device).float8)
+        return matmul_cases.long_matmul(
+            cases, config if fast else Kernels(float8_matmul=exact).linear
+        )
 
     for name in NAMES:
         yield name, partial(kernel, cases, name)
@@ -124,11 +129,11 @@ def _runs(
     for quantization, packing in PACKINGS.items():
         cases = replace(cases, packing=packing)
         yield f"dequantize ({quantization})", partial(kernel, cases, "dequantize")
-        for rows in buckets if cases.dtype.itemsize == 2 else ():
-            for tiling in tilings(cases.matrix(64, 64), rows):
-                run = partial(product, cases, replace(tiling, splits=3), rows - 3)
-                yield f"product ({quantization}, {tiling})", run
+        for tokens in buckets if cases.dtype.itemsize == 2 else ():
+            for config in configs(cases.matrix(64, 64), tokens):
+                run = partial(matmul, cases, replace(config, splits=3), tokens - 3)
+                yield f"matmul ({quantization}, {config})", run
         if is_float8(matrix := cases.matrix(128, 128)) and cases.dtype.itemsize == 2:
             for way in float8_ways(matrix):
-                if isinstance(way, Float8Tiling):
-                    yield f"float8 ({quantization}, {way})", partial(long_product, cases, way)
+                if isinstance(way, Float8Config):
+                    yield f"float8 ({quantization}, {way})", partial(long_matmul, cases, way)

@@ -1,0 +1,1 @@
+"""Everything that touches the KV cache's tensor: storing, attending and moving."""

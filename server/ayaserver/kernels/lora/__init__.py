@@ -1,0 +1,1 @@
+"""LoRA adapters' updates, for any mix of adapters in a step."""

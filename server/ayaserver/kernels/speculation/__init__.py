@@ -1,0 +1,1 @@
+"""Growing, verifying and learning from trees of draft tokens."""
