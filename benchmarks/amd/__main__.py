@@ -20,12 +20,12 @@ COLUMNS = ("Format", "MatmulConfig", "VALU", "MFMA passes", "LDS", "Registers", 
 SHAPE = 4096, 4096
 
 
-def table(target: str, dtype: str, rows: int, every_config: bool) -> Iterator[str]:
+def table(target: str, dtype: str, tokens: int, every_config: bool) -> Iterator[str]:
     cards = [card for card in SPECS.values() if card.target == target and not card.is_partition]
     yield _line(*COLUMNS, *(card.name for card in cards))
     yield "|---|---|" + "--:|" * (len(COLUMNS) + len(cards) - 2)
     for name, packing in PACKINGS.items():
-        found = costs(target, getattr(torch, dtype), packing, rows)
+        found = costs(target, getattr(torch, dtype), packing, tokens)
         for config in found if every_config else [min(found, key=lambda each: found[each].valu)]:
             cost = found[config]
             yield _line(
@@ -53,14 +53,14 @@ def main() -> None:
     targets, dtypes = list(MATRIX_PASSES), list(VALU_INSTRUCTIONS)
     parser.add_argument("--target", nargs="+", choices=targets, default=targets)
     parser.add_argument("--dtype", nargs="+", choices=dtypes, default=dtypes)
-    parser.add_argument("--rows", type=int, choices=TOKEN_BUCKETS, default=TOKEN_BUCKETS[0])
+    parser.add_argument("--tokens", type=int, choices=TOKEN_BUCKETS, default=TOKEN_BUCKETS[0])
     parser.add_argument("--every_config", action="store_true", help="not only the leanest")
     flags = parser.parse_args()
     print("A config is: rows of the matrix, strips of 64 columns, waves, stages.")
     for target in flags.target:
         for dtype in flags.dtype:
-            print(f"\n{target}, {dtype}, up to {flags.rows} rows\n")
-            for line in table(target, dtype, flags.rows, flags.every_config):
+            print(f"\n{target}, {dtype}, up to {flags.tokens} tokens\n")
+            for line in table(target, dtype, flags.tokens, flags.every_config):
                 print(line, flush=True)
 
 

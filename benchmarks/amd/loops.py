@@ -1,4 +1,4 @@
-"""What one turn of a matmul's loop costs for each weight."""
+"""What one iteration of a matmul's loop costs for each weight."""
 
 import math
 import re
@@ -39,14 +39,14 @@ class Cost:
 
 
 def costs(
-    card: str, dtype: torch.dtype, packing: Packing | None, rows: int
+    card: str, dtype: torch.dtype, packing: Packing | None, tokens: int
 ) -> dict[MatmulConfig, Cost]:
     """Of each config that the tuner would try."""
     cases = Cases(device=torch.device("cpu"), dtype=dtype, packing=packing)
     found = {}
     with compiling_for(card) as builds:
-        for config in configs(cases.matrix(64, 64), rows):
-            matmul_cases.matmul(cases, config, rows - 3)
+        for config in configs(cases.matrix(64, 64), tokens):
+            matmul_cases.matmul(cases, config, tokens - 3)
             found[config] = cost_of(builds[-1], config)
     return found
 
@@ -56,7 +56,7 @@ def cost_of(build: Any, config: MatmulConfig) -> Cost:
     loop, weights = main_loop(assembly), config.outputs * config.strips * STRIP
     multiplied = sum(math.prod(_shape(each)) for each in loop if each.is_matrix) * config.warps
     if multiplied != weights * config.inputs:
-        raise ValueError(f"the loop makes {multiplied} matmuls, which is not one turn of {config}")
+        raise ValueError(f"the loop makes {multiplied} multiplications, which is not one iteration of {config}")
     share = LANES * config.warps / weights
     programs = lds_bytes(assembly.card) // max(build.metadata.shared, 1)
     return Cost(
@@ -93,12 +93,12 @@ def _reached(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]
 
 
 def _factors_from_memory(loop: Sequence[Instruction]) -> int:
-    """How many values one wave's turn makes from its own loads and gives to MFMA."""
+    """How many values one wave's iteration makes from its own loads and gives to MFMA."""
     origins: dict[int, object] = {}  # for each register that holds such a value, what wrote it
     factors = {}
-    for turn in range(3):  # loads run up to two turns ahead
+    for iteration in range(3):  # loads run up to two iterations ahead
         for place, each in enumerate(loop):
-            if each.is_matrix and turn == 2:
+            if each.is_matrix and iteration == 2:
                 _, side, depth = _shape(each)
                 for factor in each.operands[1:3]:
                     if origin := origins.get(factor.value):
@@ -108,7 +108,7 @@ def _factors_from_memory(loop: Sequence[Instruction]) -> int:
                 read = (origins.get(number) for source in sources for number in source.vectors)
                 is_loaded = "_load_" in each.name or (each.is_valu and any(read))
                 for number in target.vectors:
-                    origins[number] = (turn, place, number) if is_loaded else None
+                    origins[number] = (iteration, place, number) if is_loaded else None
     return sum(factors.values())
 
 

@@ -32,7 +32,7 @@ class Sampling(Struct, frozen=True, kw_only=True):
     prompt_logprobs: int | None = None  # the same, for each prompt token after the first
     json_schema: str | None = None  # as JSON text
     priority: int = 0  # lower goes first
-    key: str = ""  # the name of the API key: keys share the slots equally
+    key: str = ""  # the name of the API key: keys get equal numbers of running sequences
     group: str = ""  # the same for all sequences of one request, which get one share between them
     cache_salt: str = ""  # prefixes are shared only among equal salts
     # In llguidance's Lark syntax, and never beside `json_schema`. The backend tries either one in
@@ -74,9 +74,9 @@ class Stats(Struct, frozen=True, kw_only=True):
     prefix_queries: int = 0  # in tokens
     prefix_hits: int = 0  # in tokens
     gpu_memory_bytes: dict[str, int] = {}  # in use, by device
-    drafts: int = 0  # times that a request had guesses checked in a step
-    draft_tokens: int = 0  # those guesses
-    accepted_tokens: int = 0  # the right ones
+    drafts: int = 0  # times that a sequence had draft tokens verified in a step
+    draft_tokens: int = 0
+    accepted_tokens: int = 0  # of those
 
 
 class Capacity(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from ayaserver.contract import Sampling
 from ayaserver.engine.scheduling.kv_manager import KvManager
 from ayaserver.engine.scheduling.scheduler import Scheduler
 from ayaserver.engine.scheduling.sequence import Sequence
-from ayaserver.policy import PATIENCE_SECONDS, TURN_TOKENS, Policy, cpu_logits_budget
+from ayaserver.policy import PATIENCE_SECONDS, BOOST_TOKENS, Policy, cpu_logits_budget
 from tests.support.engine import make_engine, random_prompt
 
 BLOCK, STEP_SECONDS = 4, 0.01
@@ -97,12 +97,12 @@ def test_a_full_cache_costs_the_least_urgent_request_its_blocks():
 @pytest.mark.parametrize("urgent", [{"max_tokens": 20}, {"max_tokens": 1, "length": 200}])
 def test_a_flood_of_urgent_requests_leaves_turns_for_the_rest(urgent):
     bench = Bench(slots=2)
-    patient = bench.add(length=100, priority=2**62, max_tokens=TURN_TOKENS + 1)
+    patient = bench.add(length=100, priority=2**62, max_tokens=BOOST_TOKENS + 1)
     bench.add(600, **urgent)
     bench.step(PATIENCE_STEPS)
     assert patient.generated == 0
-    bench.step(TURN_TOKENS + 10)
-    assert patient.generated >= TURN_TOKENS
+    bench.step(BOOST_TOKENS + 10)
+    assert patient.generated >= BOOST_TOKENS
     assert bench.slots("priority")[0]
     bench.step(PATIENCE_STEPS + 10)
     assert patient.ended and bench.scheduler.waiting
@@ -159,7 +159,7 @@ def test_the_engine_gives_an_urgent_request_its_first_token_within_three_steps(t
 
 def test_a_capped_request_leaves_its_other_slots_to_later_ones():
     bench = Bench(slots=16)
-    bench.scheduler.policy = Policy(most_slots=cpu_logits_budget(256_000))
+    bench.scheduler.policy = Policy(most_running=cpu_logits_budget(256_000))
     last = bench.add(20, group="many", max_tokens=3)
     bench.add(group="later", priority=1)
     bench.step()

@@ -57,7 +57,7 @@ class _PolicyScheduler:
         logits_budget = (
             cpu_logits_budget(config.model_config.get_vocab_size()) if on_cpu else math.inf
         )
-        self._policy: Policy[_Sequence] = Policy(most_slots=logits_budget)
+        self._policy: Policy[_Sequence] = Policy(most_running=logits_budget)
         self._sequences: dict[str, _Sequence] = {}
         self._preempted: set[str] = set()
 
