@@ -56,7 +56,9 @@ def cost_of(build: Any, config: MatmulConfig) -> Cost:
     loop, weights = main_loop(assembly), config.outputs * config.strips * STRIP
     multiplied = sum(math.prod(_shape(each)) for each in loop if each.is_matrix) * config.warps
     if multiplied != weights * config.inputs:
-        raise ValueError(f"the loop makes {multiplied} multiplications, which is not one iteration of {config}")
+        raise ValueError(
+            f"the loop makes {multiplied} multiplications, which is not one iteration of {config}"
+        )
     share = LANES * config.warps / weights
     programs = lds_bytes(assembly.card) // max(build.metadata.shared, 1)
     return Cost(

@@ -13,6 +13,7 @@ import torch
 from ayaserver.checks import libraries
 from ayaserver.hardware import detect
 from ayaserver.hardware.cards import CARDS
+from ayaserver.kernels.attention import reference as attention_reference
 from ayaserver.kernels.checking import survey
 from ayaserver.kernels.elementwise import reference
 
@@ -21,7 +22,7 @@ FEW_KERNELS = """
 import sys
 if "kernels" in sys.orig_argv:
     from ayaserver.kernels.checking import survey
-    survey.NAMES, survey.ROW_BUCKETS = {names}, (16,)
+    survey.NAMES, survey.TOKEN_BUCKETS = {names}, (16,)
     survey.PACKINGS = dict(int8=survey.PACKINGS["int8"])
 """
 
@@ -30,7 +31,8 @@ def doctor(folder, names, *flags):
     (folder / "sitecustomize.py").write_text(FEW_KERNELS.format(names=names))
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "ayaserver", "doctor", *flags]
-    return subprocess.run(command, env=env | {"PYTHONPATH": folder}, capture_output=True, text=True)
+    env["PYTHONPATH"] = os.pathsep.join([str(folder), *sys.path])
+    return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
 @pytest.mark.slow
@@ -96,7 +98,7 @@ def test_a_card_is_checked_as_it_would_serve(check_kernels, monkeypatch, free_gi
 def test_a_fault_of_one_type_and_a_large_cache_is_found(monkeypatch):
     def rope(qkv, rotations, interleaved, cache, *rest):
         is_wrong = qkv.dtype == torch.bfloat16 and cache.shape[2] == survey.LARGE_CACHE_BLOCKS
-        return reference.rope(qkv, rotations, interleaved, cache, *rest) * (1 + is_wrong)
+        return attention_reference.rope(qkv, rotations, interleaved, cache, *rest) * (1 + is_wrong)
 
     monkeypatch.setattr(survey, "NAMES", ["rope"])
     monkeypatch.setattr(survey, "PACKINGS", {})

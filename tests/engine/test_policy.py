@@ -8,7 +8,7 @@ from ayaserver.contract import Sampling
 from ayaserver.engine.scheduling.kv_manager import KvManager
 from ayaserver.engine.scheduling.scheduler import Scheduler
 from ayaserver.engine.scheduling.sequence import Sequence
-from ayaserver.policy import PATIENCE_SECONDS, BOOST_TOKENS, Policy, cpu_logits_budget
+from ayaserver.policy import BOOST_TOKENS, PATIENCE_SECONDS, Policy, cpu_logits_budget
 from tests.support.engine import make_engine, random_prompt
 
 BLOCK, STEP_SECONDS = 4, 0.01

@@ -44,7 +44,7 @@ panels:
     queries:
       tokens: 1 + sum(rate(vllm:spec_decode_num_accepted_tokens_total{PODS}[$__rate_interval])) / sum(rate(vllm:spec_decode_num_drafts_total{PODS}[$__rate_interval]))
       rows: 1 + sum(rate(vllm:spec_decode_num_draft_tokens_total{PODS}[$__rate_interval])) / sum(rate(vllm:spec_decode_num_drafts_total{PODS}[$__rate_interval]))
-  - title: Generated tokens that were right guesses
+  - title: Generated tokens that were accepted draft tokens
     unit: percentunit
     queries:
       share: sum(rate(vllm:spec_decode_num_accepted_tokens_total{PODS}[$__rate_interval])) / sum(rate(vllm:generation_tokens_total{PODS}[$__rate_interval]))

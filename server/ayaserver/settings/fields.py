@@ -141,7 +141,7 @@ class Settings:
         "engine", True, boolean, "reuse the KV cache of prompts that start alike")
     speculation: str = _flag(
         "engine", "auto", values.speculation,
-        "check guesses of the next tokens: auto, off, or the most rows for a request, 2 to 32")
+        "verify draft tokens: auto, off, or the most tokens a step for a request, 2 to 32")
     engine_timeout: float = _flag(
         "engine", 120.0, values.seconds(1), "seconds without progress before the engine is hung")
     tensor_parallel_size: int = _flag(
