@@ -1,4 +1,4 @@
-"""Who goes first, and who is preempted. Both backends' schedulers ask this, and decide nothing else.
+"""Who goes first, and who is preempted. Both backends' schedulers ask this.
 
 A lower `priority` goes first. Within one priority, keys get equal numbers of running sequences, and
 so do the requests of one key. Arrival breaks ties, so only a whole priority can starve: after a
