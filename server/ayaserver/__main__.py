@@ -18,7 +18,7 @@ _KUBERNETES_LOG_BYTES = 4096  # the kubelet keeps only the end of a longer messa
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     log_settings = parse_log_settings(argv, os.environ)
-    logs.configure(log_settings.log_format)
+    logs.configure(log_settings.log_format, log_settings.log_level)
     command = None
     try:
         command, settings = parse(argv, os.environ)

@@ -30,12 +30,14 @@ class _Formatter(logging.Formatter):
         return f"{when} {record.levelname} {body}"
 
 
-def configure(log_format: str) -> None:
+def configure(log_format: str, log_level: str = "info") -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    level = logging.getLevelNamesMapping()[log_level.upper()]
+    # Below warnings, libraries log URLs, headers and prompts.
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
     logging.captureWarnings(True)
-    log.setLevel(logging.INFO)
+    log.setLevel(level)
 
 
 def is_json() -> bool:

@@ -79,8 +79,9 @@ def test_no_flag_of_vllm_is_taken_for_a_typo():
 
 def test_vllms_names_for_our_settings():
     settings = settings_of("--served-model-name a b --model_name isvc -tp 2 -q bitsandbytes")
-    assert settings == Settings(model_name="a", tensor_parallel_size=2, quantization="nf4")
-    assert "only the first" in settings.notices[0]
+    assert settings == Settings(
+        model_name="a", model_aliases=("b",), tensor_parallel_size=2, quantization="nf4"
+    )
 
 
 @pytest.mark.parametrize(("given", "prefix"), [("", ""), ("llm/", "/llm"), ("/a/b", "/a/b")])

@@ -13,7 +13,7 @@ from ayaserver.settings import other_servers
 from ayaserver.settings.fields import COMMANDS, FLAGS, SECTIONS, flags_of
 from ayaserver.settings.other_servers import Given, Notify
 from ayaserver.settings.sources import NAMES, NEGATIONS, given_as
-from ayaserver.settings.values import boolean, clean, named_paths, paths
+from ayaserver.settings.values import OF_SEVERAL, boolean, clean
 
 # A manifest's `args` often hold a flag and its value in one string, with a space.
 FLAG = re.compile(r"(--?[A-Za-z][\w.+-]*)(?:(?:\s*=|\s)\s*(.*))?", re.DOTALL)
@@ -143,11 +143,11 @@ def _read_flag(
         other_servers.check_foreign_flag(name, typed, " ".join(texts), notify)
         return
     if spelling == "served_model_name" and texts[1:]:
-        notify(f"{typed} has several names; only the first, {texts[0]!r}, is served.")
+        yield Given("model_aliases", "\n".join(texts[1:]), typed)
         texts = texts[:1]
     if not texts and (flag.read is boolean or name == "reasoning_parser"):
         texts = ["true"]
-    if flag.read in (paths, named_paths):
+    if flag.read in OF_SEVERAL:
         texts = ["\n".join(texts)]
     if not texts or not texts[0]:
         raise StartupError(f"{typed} needs a value: {flag.help}.")

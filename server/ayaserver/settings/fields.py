@@ -46,6 +46,8 @@ class Flag:
 
 def _flag(section: str, default: object, read: Reader, help: str, *, secret: bool = False) -> Any:
     flag = Flag(section, default, read, help, secret)
+    if default == {}:
+        return field(default_factory=dict, hash=False, metadata={"flag": flag})
     return field(default=default, repr=not secret, metadata={"flag": flag})
 
 
@@ -63,7 +65,12 @@ _VLLM_PARSERS = {
 _REASONING = choice(
     "off", "auto", "think", "cohere", "mistral", true="auto", false="off", **_VLLM_PARSERS
 )
-_NAME = matching(r"[^\x00-\x1f\x7f?#]+", "a name that can stand in a URL, without ? or #")
+_TOOL_CALLS = choice(
+    *("auto", "hermes", "qwen3_coder", "mistral", "llama3_json", "cohere_command3"),
+    qwen3_xml="qwen3_coder",
+    llama4_json="llama3_json",
+)
+_LOG_LEVEL = choice("debug", "info", "warning", "error", warn="warning", critical="error")
 _KEY = matching(r"[!-~]+", "printable ASCII without spaces, as it travels in a header")
 _TARGET = matching(
     r"gfx(9|1\d)\d[0-9a-f]|sm_\d{2,3}", "a target such as gfx90a or sm_90", str.lower
@@ -83,6 +90,8 @@ class Settings:
         "model", None, str, "the same for its tokenizer, where that differs")
     trust_remote_code: bool = _flag(
         "model", False, boolean, "allow Python code that comes with the checkpoint to run")
+    trust_checkpoint: bool = _flag(
+        "model", False, boolean, "load weights that look damaged, or have an unknown quantization")
     dtype: Literal["auto", "float16", "bfloat16", "float32"] = _flag(
         "model", "auto", _DTYPE, "float16, bfloat16, float32, or auto to follow the checkpoint")
     quantization: Literal[Quantization, SavedQuantization] = _flag(
@@ -119,12 +128,14 @@ class Settings:
         "engine", "safetensors", _LOAD_FORMAT, "safetensors, or dummy for random weights")
     lora_modules: tuple[tuple[str, str], ...] = _flag(
         "engine", (), values.named_paths,
-        "LoRA adapters to serve too, each as NAME=PATH: a folder, or a name on the Hub")
+        "LoRA adapters to serve too, each as NAME=FOLDER, or NAME=OWNER/REPO[@REVISION]")
     device_map: str = _flag(
-        "memory", "auto", values.device_map,
+        "memory", "auto", values.path_or("auto"),
         "auto, or a map from modules to devices: inline JSON, or a JSON or YAML file")
     max_model_len: int | None = _flag(
         "memory", None, values.tokens, "most tokens in a prompt plus its answer; else the model's")
+    allow_long_max_model_len: bool = _flag(
+        "memory", False, boolean, "let --max_model_len pass the limit in the model's config")
     max_num_seqs: int = _flag(
         "engine", 128, whole(1, 4096), "most sequences decoded at once")
     max_num_batched_tokens: int | None = _flag(
@@ -150,7 +161,9 @@ class Settings:
         "engine", 1, whole(1, 1024), "groups of cards that each hold some layers (vLLM)")
 
     model_name: str = _flag(
-        "server", "model", _NAME, "the name that clients ask for")
+        "server", "model", values.model_name, "the name that clients ask for")
+    model_aliases: tuple[str, ...] = _flag(
+        "server", (), values.model_names, "further names of the same model")
     host: str = _flag(
         "server", "0.0.0.0", lambda text: text.strip("[]"), "address to listen on")
     http_port: int = _flag(
@@ -160,6 +173,10 @@ class Settings:
         secret=True)
     api_keys_file: str | None = _flag(
         "server", None, values.path, "named keys, as lines of NAME:KEY and perhaps a top priority")
+    allowed_origins: tuple[str, ...] = _flag(
+        "server", (), values.origins, "sites whose pages may call, as https://HOST, or * for all")
+    allowed_hosts: tuple[str, ...] = _flag(
+        "server", (), values.hosts, "other names in Host that a server on loopback answers, or *")
     max_queued_requests: int = _flag(
         "server", 1024, whole(0), "sequences that may wait beyond --max_num_seqs; more get a 429")
     grace_period: float = _flag(
@@ -170,8 +187,22 @@ class Settings:
         "server", None, values.url("http", "https", "grpc"), "OpenTelemetry collector for spans")
     log_requests: bool = _flag(
         "server", True, boolean, "log a line for each request")
+    unlogged_paths: tuple[str, ...] = _flag(
+        "server", (), values.url_paths, "paths whose requests get no line in the log")
     chat_template: str | None = _flag(
         "server", None, values.path, "file with a Jinja chat template, in place of the model's")
+    default_chat_template_kwargs: dict[str, Any] = _flag(
+        "server", {}, values.json_object, "JSON with the template's variables; a request's win")
+    exclude_tools_when_tool_choice_none: bool = _flag(
+        "server", False, boolean, "leave the tools out of the prompt when tool_choice is none")
+    generation_config: str = _flag(
+        "server", "auto", values.path_or("auto", "vllm"),
+        "sampling defaults: auto for the model's, vllm for none, or a folder with that JSON file")
+    override_generation_config: dict[str, Any] = _flag(
+        "server", {}, values.json_object, "JSON with sampling defaults that replace those")
+    tool_call_parser: str = _flag(
+        "server", "auto", _TOOL_CALLS,
+        "how calls are written: auto, hermes, qwen3_coder, mistral, llama3_json or cohere_command3")
     reasoning_parser: str = _flag(
         "server", "off", _REASONING,
         "move thinking to the reply's reasoning: off, auto, think, cohere or mistral")
@@ -196,9 +227,13 @@ class Settings:
         "KServe", None, values.path, "certificate for HTTPS; port 8080 then becomes 8443")
     ssl_keyfile: str | None = _flag(
         "KServe", None, values.path, "its private key")
+    enable_ssl_refresh: bool = _flag(
+        "KServe", False, boolean, "read both files again when they change")
 
     log_format: Literal["text", "json"] = _flag(
         "log", "text", choice("text", "json"), "text, or json for one object a line")
+    log_level: Literal["debug", "info", "warning", "error"] = _flag(
+        "log", "info", _LOG_LEVEL, "debug, info, warning or error")
     termination_log: str | None = _flag(
         "log", None, values.path, "file that gets a fatal error; else /dev/termination-log, if any")
 
@@ -211,6 +246,10 @@ class Settings:
     model_arrives_late: bool = False
     # What the log must tell: settings that were translated, overridden or have no effect.
     notices: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.model_name, *self.model_aliases)))
 
     @property
     def has_fp8_cache(self) -> bool:

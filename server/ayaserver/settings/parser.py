@@ -43,7 +43,7 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[str, Setting
 def parse_log_settings(argv: Sequence[str], environ: Mapping[str, str]) -> Settings:
     """Only the log's settings, and never an error: a bad flag must be reported somewhere too."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("log_format", "termination_log"):
+    for name in ("log_format", "log_level", "termination_log"):
         variable = environ.get(PREFIX + name.upper(), "")
         parser.add_argument(f"--{name}", action="extend", nargs="*", default=[variable])
     flags, _ = parser.parse_known_args(list(respell(list(map(clean, argv)))))
@@ -74,9 +74,9 @@ def _check_together(command: str, settings: Settings) -> None:
             "--model_revision and --tokenizer_revision choose what --model_id downloads. "
             "Give --model_id, or remove them to use the folder as it is."
         )
-    if settings.model_name in dict(settings.lora_modules):
+    if taken := [name for name, _ in settings.lora_modules if name in settings.model_names]:
         raise StartupError(
-            f"--lora_modules has the name {settings.model_name!r}, which is the model's. "
+            f"--lora_modules has the name {taken[0]!r}, which is the model's. "
             "Give the adapter another."
         )
     if bool(settings.ssl_certfile) != bool(settings.ssl_keyfile):

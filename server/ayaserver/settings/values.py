@@ -6,9 +6,12 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlsplit
 
 Reader = Callable[[str], object]
+
+_NAME = re.compile(r"[^\x00-\x1f\x7f?#]+")
 
 
 def clean(text: str) -> str:
@@ -117,8 +120,54 @@ def path(text: str) -> str:
 
 
 def paths(text: str) -> tuple[str, ...]:
-    """One on each line: the parser joins a flag's several values in that way."""
     return tuple(dict.fromkeys(map(path, filter(None, text.splitlines()))))
+
+
+def path_or(*words: str) -> Reader:
+    return lambda text: text.lower() if text.lower() in words else path(text)
+
+
+def model_name(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError("a name that can stand in a URL, without ? or #")
+    return text
+
+
+def model_names(text: str) -> tuple[str, ...]:
+    return tuple(model_name(line.strip()) for line in text.splitlines() if line.strip())
+
+
+def _listed(text: str, pattern: str, expected: str) -> tuple[str, ...]:
+    """Words apart by commas or spaces, or vLLM's JSON list, whose quotes a shell may have taken."""
+    words = re.findall(r"""[^\s,"']+""", text[1:-1] if text[0] + text[-1] == "[]" else text)
+    if not all(re.fullmatch(pattern, word, re.ASCII) for word in words):
+        raise ValueError(expected)
+    return tuple(words)
+
+
+def origins(text: str) -> tuple[str, ...]:
+    """As a browser writes them in `Origin`."""
+    pattern = r"\*|[a-z][\w+.-]*://[\w.:\[\]-]+/?"
+    found = _listed(text.lower(), pattern, "origins such as https://chat.example.org, or *")
+    return tuple(
+        re.sub(r"^(http:.*):80$|^(https:.*):443$", r"\1\2", each.rstrip("/")) for each in found
+    )
+
+
+def hosts(text: str) -> tuple[str, ...]:
+    pattern = r"\*|[\w.-]+|[0-9a-f]*(:[0-9a-f]*){2,}"
+    return _listed(text.lower(), pattern, "host names with no scheme or port, or *")
+
+
+def url_paths(text: str) -> tuple[str, ...]:
+    return _listed(text, r"/\S*", "paths such as /health,/metrics")
+
+
+def json_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    raise ValueError("""a JSON object. For a shell, quote it whole, as in '{"name": false}'""")
 
 
 def named_paths(text: str) -> tuple[tuple[str, str], ...]:
@@ -130,7 +179,7 @@ def named_paths(text: str) -> tuple[tuple[str, str], ...]:
         name, _, place = (part.strip() for part in entry.partition("="))
         if entry.startswith("{"):
             name, place = _json_module(entry)
-        if not place or not re.fullmatch(r"[^\x00-\x1f\x7f?#]+", name):
+        if not place or not _NAME.fullmatch(name):
             raise ValueError("NAME=PATH for each adapter, with no ? or # in a name")
         if found.setdefault(name, path(place)) != path(place):
             raise ValueError(f"free of repeated names, such as {name!r}")
@@ -140,16 +189,17 @@ def named_paths(text: str) -> tuple[tuple[str, str], ...]:
 def _json_module(text: str) -> tuple[str, str]:
     try:
         module = json.loads(text)
-        return module["name"].strip(), module["path"].strip()
+        revision = f"@{module['revision'].strip()}" if module.get("revision") else ""
+        return module["name"].strip(), module["path"].strip() + revision
     except (ValueError, KeyError, AttributeError, RecursionError):
         raise ValueError('NAME=PATH, or JSON with a "name" and a "path"') from None
-
-
-def device_map(text: str) -> str:
-    return "auto" if text.lower() == "auto" else path(text)
 
 
 def route_prefix(text: str) -> str:
     if not re.fullmatch(r"[\w./-]*", text, re.ASCII):
         raise ValueError("a path such as /openai, or / for none")
     return f"/{text.strip('/')}".rstrip("/")
+
+
+# The readers of flags that take several values, which they get on lines of their own.
+OF_SEVERAL = (paths, named_paths, model_names, origins, hosts, url_paths)
