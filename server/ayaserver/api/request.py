@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
 
 class FieldNames(Struct, frozen=True, kw_only=True):
     """What errors call the fields that wire formats name differently."""
@@ -15,6 +17,8 @@ class FieldNames(Struct, frozen=True, kw_only=True):
     input: str
     max_tokens: str = "max_tokens"
     tool_name: str = "tools[{}].function.name"  # takes the tool's index
+    reasoning_effort: str = "reasoning_effort"
+    thinking_token_budget: str = "thinking_token_budget"
 
 
 class Prompts(Struct, frozen=True, kw_only=True):
@@ -42,6 +46,7 @@ class Message(Struct, frozen=True, kw_only=True):
 
 class Tools(Struct, frozen=True, kw_only=True):
     # As templates take them: {"type": "function", "function": {"name": ..., "parameters": ...}}.
+    # In every format, `strict` stands beside the name, if it was sent.
     definitions: Sequence[dict[str, Any]] = ()
     choice: Literal["none", "auto", "required"] = "auto"
     named: str | None = None  # the one tool that a required call must use
@@ -70,6 +75,7 @@ class Constraint(Struct, frozen=True):
     schema: dict[str, Any] | None = None
     regex: str | None = None
     choices: Sequence[str] = ()
+    description: str = ""  # of the schema as a whole
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -82,12 +88,15 @@ class Request(Struct, frozen=True, kw_only=True):
     model: str | None = None
     priority: int | None = None
     cache_salt: str = ""
+    user: str = ""  # differs for each end user that the caller names
     stream: bool = False
     n: int = 1
 
     max_tokens: int | None = None
     default_max_tokens: int | None = None  # as far as it fits; none is the rest of the context
     min_tokens: int = 0
+    reasoning_effort: ReasoningEffort | None = None
+    thinking_token_budget: int | None = None
     truncate_prompt_tokens: int | None = None
     truncation_side: Literal["left", "right"] | None = None
 

@@ -11,9 +11,10 @@ from ayaserver.api.openai.fields import read_fields
 from ayaserver.api.openai.messages import ChatMessage, NamedChoice, read_messages, read_tools
 from ayaserver.api.openai.shared import Alternatives, SharedBody, shared_fields
 from ayaserver.api.openai.writer import IMPOSSIBLE, ChoicesWriter, error_body
-from ayaserver.api.request import Chat, FieldNames, Request
+from ayaserver.api.request import Chat, FieldNames, ReasoningEffort, Request
 from ayaserver.api.wire import MakeWriter, ReplyContext, WireFormat
 from ayaserver.errors import RequestError
+from ayaserver.text.answer import Call
 
 Document = str | Annotated[dict[str, Any], Meta(min_length=1)]
 
@@ -28,6 +29,8 @@ class ChatBody(SharedBody, kw_only=True):
     tool_choice: Literal["none", "auto", "required"] | NamedChoice = "auto"
     parallel_tool_calls: bool = True
     include_reasoning: bool = True
+    reasoning_effort: ReasoningEffort | None = None
+    thinking_token_budget: Annotated[int, Meta(ge=-1)] | None = None
     documents: Annotated[list[Document], Meta(max_length=limits.DOCUMENTS)] = []
     chat_template_kwargs: Annotated[dict[str, Any], Meta(max_length=limits.TEMPLATE_KWARGS)] = {}
 
@@ -49,10 +52,13 @@ def chat_request(body: ChatBody, unknown: list[str]) -> Request:
         add_generation_prompt=not go_on if new_turn is None else new_turn,
         continue_final_message=go_on,
     )
+    budget = body.thinking_token_budget
     return Request(
         input=chat,
         names=FieldNames(input="messages"),
         logprobs=body.top_logprobs if body.logprobs else None,
+        reasoning_effort=body.reasoning_effort,
+        thinking_token_budget=None if budget == -1 else budget,  # vLLM's word for no limit
         **shared_fields(body, unknown),
     )
 
@@ -63,6 +69,7 @@ class ChatWriter(ChoicesWriter[ChatBody]):
     def __init__(self, body: ChatBody, context: ReplyContext) -> None:
         super().__init__(body, context)
         self._introduced: set[int] = set()
+        self._begun_calls: set[tuple[int, int]] = set()  # by the choice's index, and their own
 
     def _whole_content(self, answer: Delta) -> dict[str, Any]:
         text = answer.text or (None if answer.reasoning or answer.calls else "")
@@ -79,15 +86,19 @@ class ChatWriter(ChoicesWriter[ChatBody]):
         return {"delta": content}
 
     def _besides_text(self, delta: Delta) -> dict[str, Any]:
-        tool_calls = [
-            ({"index": call.index} if self._body.stream else {})
-            | {"id": call.id, "type": "function"}
-            | {"function": {"name": call.name, "arguments": call.arguments}}
-            for call in delta.calls
-        ]
+        tool_calls = [self._call(delta.index, call) for call in delta.calls]
         reasoning = self._body.include_reasoning and delta.reasoning
         fields = {"reasoning": reasoning, "tool_calls": tool_calls}
         return {name: value for name, value in fields.items() if value}
+
+    def _call(self, choice: int, call: Call) -> dict[str, Any]:
+        """Clients join all texts of a call's pieces, so only the first has the id and the name."""
+        if (choice, call.index) in self._begun_calls:
+            return {"index": call.index, "function": {"arguments": call.arguments}}
+        self._begun_calls.add((choice, call.index))
+        function = {"name": call.name, "arguments": call.arguments}
+        whole = {"id": call.id, "type": "function", "function": function}
+        return {"index": call.index} | whole if self._body.stream else whole
 
     def _logprobs(self, scored: list[Scored]) -> dict[str, Any]:
         content = [

@@ -17,8 +17,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 # These tag a request, and have no bearing on its answer.
 TAGS = frozenset({
     "include_reasoning", "metadata", "parallel_tool_calls", "prompt_cache_key",
-    "prompt_cache_options", "prompt_cache_retention", "request_id", "safety_identifier",
-    "service_tier", "user",
+    "prompt_cache_options", "prompt_cache_retention", "request_id", "service_tier",
 })  # fmt: skip
 
 _INSTEAD = {

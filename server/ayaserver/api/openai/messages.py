@@ -7,21 +7,22 @@ from msgspec import Meta, Struct
 from ayaserver.api.http.body import parse_body
 from ayaserver.api.openai.fields import convert
 from ayaserver.api.openai.shared import ContentPart
-from ayaserver.api.refusals import invalid, unsupported
+from ayaserver.api.refusals import unsupported
 from ayaserver.api.request import Message, ToolCall, Tools
 from ayaserver.errors import RequestError
 
 
 class Parameters(Struct):
     type: Literal["object"] = "object"
-    properties: dict[str, Any] = {}
-    required: list[str] = []
+    properties: dict[str, Any] | None = None
+    required: list[str] | None = None
 
 
 class Function(Struct):
     name: Annotated[str, Meta(min_length=1, max_length=256)]
     description: str | None = None
     parameters: Parameters | None = None
+    strict: bool | None = None
 
 
 class Tool(Struct):
@@ -86,16 +87,15 @@ def _message(message: ChatMessage, place: str) -> Message:
     if message.tool_calls and message.role != "assistant":
         raise unsupported(f"{place}.tool_calls", "Only the assistant's messages hold calls.")
     reasoning = message.reasoning or message.reasoning_content
-    if message.content is None and not (message.tool_calls or reasoning):
+    if message.content is None and message.role not in ("assistant", "tool"):
         raise RequestError(f"'{place}.content' is required.", param=f"{place}.content")
-    calls = enumerate(message.tool_calls or ())
     return Message(
         place=place,
         role="system" if message.role == "developer" else message.role,
         text=_text(message, place),
         name=message.name,
         reasoning=reasoning,
-        calls=[_call(call, f"{place}.tool_calls[{i}]") for i, call in calls],
+        calls=list(map(_call, message.tool_calls or ())),
         call_id=message.tool_call_id,
     )
 
@@ -113,13 +113,18 @@ def _text(message: ChatMessage, place: str) -> str:
     return "\n".join(part.text or "" for part in message.content)
 
 
-def _call(call: ChatToolCall, place: str) -> ToolCall:
-    """OpenAI's clients send the arguments as JSON text."""
-    arguments = call.function.arguments or {}
-    if isinstance(arguments, str):
-        try:
-            arguments = parse_body(arguments.encode())
-        except RequestError as error:
-            problem = f"expected a JSON object, as text. {error}"
-            raise invalid(f"{place}.function.arguments", problem) from None
-    return ToolCall(id=call.id, name=call.function.name, arguments=arguments)
+def _call(call: ChatToolCall) -> ToolCall:
+    function = call.function
+    return ToolCall(id=call.id, name=function.name, arguments=read_arguments(function.arguments))
+
+
+def read_arguments(given: str | dict[str, Any] | None) -> dict[str, Any]:
+    """Templates need an object. A text that is none, as when it was cut short, is kept in one."""
+    if not isinstance(given, str):
+        return given or {}
+    if given.strip() in ("", "null"):
+        return {}
+    try:
+        return parse_body(given.encode())
+    except RequestError:
+        return {"INVALID_JSON": given}

@@ -35,8 +35,8 @@ class ResponseFormat(Struct, forbid_unknown_fields=True):
             problem = "'json_schema' must be given if, and only if, 'type' is 'json_schema'"
             raise invalid_schema("response_format", problem)
         if self.type != "text":
-            schema = self.json_schema.schema if self.json_schema else _ANY_OBJECT
-            yield Constraint("response_format", schema=schema)
+            given = self.json_schema or JsonSchema(_ANY_OBJECT)
+            yield Constraint("response_format", given.schema, description=given.description)
 
 
 class StructuredOutputs(Struct, forbid_unknown_fields=True):

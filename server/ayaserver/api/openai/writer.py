@@ -53,6 +53,7 @@ class ChoicesWriter(ABC, Generic[B]):
             "object": self.event_object if body.stream else self.whole_object,
             "created": int(time.time()),
             "model": context.model,
+            "system_fingerprint": context.fingerprint,
         }
 
     def choice(self, answer: Delta) -> object:
@@ -89,7 +90,7 @@ class ChoicesWriter(ABC, Generic[B]):
     def _choice(self, delta: Delta, content: dict[str, Any]) -> dict[str, Any]:
         if delta.label_logprobs:
             scores = {label: max(s, _LEAST_SUM) for label, s in delta.label_logprobs.items()}
-            content = content | {"label_logprobs": scores}
+            content = content | {"label_logprobs": scores, "label_tokens": delta.label_tokens}
         return {
             "index": delta.index,
             **content,
@@ -99,7 +100,10 @@ class ChoicesWriter(ABC, Generic[B]):
 
     def _final_usage(self) -> dict[str, Any]:
         usage = self._context.usage()
-        return _counts(usage) | {"prompt_tokens_details": {"cached_tokens": usage.cached_tokens}}
+        return _counts(usage) | {
+            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        }
 
 
 def _counts(usage: Usage) -> dict[str, Any]:
