@@ -88,7 +88,7 @@ class Request(Struct, frozen=True, kw_only=True):
     model: str | None = None
     priority: int | None = None
     cache_salt: str = ""
-    user: str = ""  # differs for each end user that the caller names
+    end_user: tuple[str, ...] = ()  # the caller's names for its user, if it gave any
     stream: bool = False
     n: int = 1
 

@@ -16,7 +16,7 @@ class ReplyContext:
 
     id: str
     model: str
-    fingerprint: str | None = None  # of the weights and settings that answer
+    system_fingerprint: str = ""  # of the weights and settings that answer
     vocabulary: Vocabulary
     usage: Callable[[], Usage]  # so far
 

@@ -1,6 +1,5 @@
 """The fields that completions and chats share, with their types, ranges and defaults."""
 
-import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -78,8 +77,8 @@ class SharedBody(Struct, kw_only=True):
     priority: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     cache_salt: Annotated[str, Meta(max_length=limits.SALT_LENGTH)] = ""
     prediction: Prediction | None = None
-    user: Any = None
-    safety_identifier: Any = None
+    user: str | int = ""
+    safety_identifier: str | int = ""
 
 
 # These mean the same in a `Request`.
@@ -96,7 +95,7 @@ def shared_fields(body: SharedBody, unknown: list[str]) -> dict[str, Any]:
     newer, outputs = body.max_completion_tokens, body.structured_outputs
     return {name: getattr(body, name) for name in _AS_SENT} | {
         "ignored": unknown + (outputs.without_effect() if outputs else []),
-        "user": end_user(body.user, body.safety_identifier),
+        "end_user": end_user(body.user, body.safety_identifier),
         "max_tokens": body.max_tokens if newer is None else newer,
         "logit_bias": _by_token_id(body.logit_bias),
         "constraints": list(_constraints(body)),
@@ -106,10 +105,9 @@ def shared_fields(body: SharedBody, unknown: list[str]) -> dict[str, Any]:
     }
 
 
-def end_user(*identifiers: object) -> str:
-    """One text for a caller's names for its user, so that a change in any of them shows."""
-    given = [each for each in identifiers if each not in (None, "")]
-    return json.dumps(given) if given else ""
+def end_user(user: str | int, safety_identifier: str | int = "") -> tuple[str, ...]:
+    names = str(user), str(safety_identifier)
+    return names if any(names) else ()
 
 
 def _constraints(body: SharedBody) -> Iterator[Constraint]:

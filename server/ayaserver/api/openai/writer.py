@@ -53,7 +53,7 @@ class ChoicesWriter(ABC, Generic[B]):
             "object": self.event_object if body.stream else self.whole_object,
             "created": int(time.time()),
             "model": context.model,
-            "system_fingerprint": context.fingerprint,
+            "system_fingerprint": context.system_fingerprint,
         }
 
     def choice(self, answer: Delta) -> object:
