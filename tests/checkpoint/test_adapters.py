@@ -41,7 +41,7 @@ def opened(base, adapter, **options):
 
 
 def edit(adapter, **keys):
-    text = json.dumps(json.loads((adapter / CONFIG).read_text()) | keys)
+    text = json.dumps(json.loads((adapter / CONFIG).read_bytes()) | keys)
     (adapter / CONFIG).write_text(text, encoding="utf-8-sig")
 
 
@@ -172,11 +172,26 @@ def test_a_refused_adapter_beside_the_weights_says_how_to_do_without(base, adapt
         open_checkpoint(Settings(model_dir=str(adapter)))
 
 
-@pytest.mark.parametrize("template", [CHAT_TEMPLATE, "{{ messages }}"], ids=["same", "other"])
-def test_another_chat_template_is_not_passed_over_in_silence(base, adapter, caplog, template):
-    named = {"chat_template": [{"name": "default", "template": template}]}
+def test_an_adapters_own_chat_template_is_read_in_transformers_order(base, adapter):
+    def template():
+        return opened(base, adapter).adapters[0].chat_template
+
+    assert template() is None
+    named = {"chat_template": [{"name": "default", "template": "old"}]}
     (adapter / "tokenizer_config.json").write_text(json.dumps(named))
-    opened(base, adapter)
-    (adapter / "chat_template.jinja").write_text(template + "\n", "utf-8-sig", newline="\r\n")
-    opened(base, adapter)
-    assert caplog.text.count("another chat template") == 2 * (template != CHAT_TEMPLATE)
+    assert template() == {"default": "old"}
+    (adapter / "chat_template.jinja").write_text(CHAT_TEMPLATE, "utf-8-sig", newline="\r\n")
+    assert template() == CHAT_TEMPLATE
+    (adapter / "additional_chat_templates").mkdir()
+    (adapter / "additional_chat_templates/rag.jinja").write_text("rag")
+    assert template() == {"default": CHAT_TEMPLATE, "rag": "rag"}
+
+
+def test_an_adapters_fingerprint_follows_its_weights_and_its_scale(base, sound, adapter, tmp_path):
+    def of(folder):
+        return opened(base, folder).adapters[0].fingerprint
+
+    edit(adapter, base_model_name_or_path="/moved")
+    assert of(adapter) == of(sound) != of(make_adapter(base, tmp_path / "other", seed=1))
+    edit(adapter, lora_alpha=3)
+    assert of(adapter) != of(sound)

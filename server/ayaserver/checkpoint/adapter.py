@@ -1,14 +1,12 @@
 """Finds the LoRA adapters to serve: those of --lora_modules, and one beside the weights."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from ayaserver import textfiles
-from ayaserver.checkpoint.files import read_json
+from ayaserver.checkpoint.chat_template import read_chat_template
 from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_FILES, read_adapter
 from ayaserver.errors import StartupError
-from ayaserver.logs import log
 from ayaserver.models.adapters import OWN_ADAPTER, Adapter
 from ayaserver.models.architecture import Architecture
 from ayaserver.settings import Settings
@@ -18,8 +16,12 @@ def find_adapters(
     settings: Settings, folder: Path, model: Architecture | None, need_weights: bool
 ) -> tuple[Adapter, ...]:
     """`folder` is the model's. transformers applies an adapter that lies there, so we do too."""
-    places = _named(settings, need_weights)
-    adapters = tuple(read_adapter(name, place, model, need_weights) for name, place in places)
+    adapters = tuple(
+        replace(
+            read_adapter(name, place, model, need_weights), chat_template=read_chat_template(place)
+        )
+        for name, place in _named(settings, need_weights)
+    )
     if settings.model_id:
         from ayaserver.checkpoint import hub
 
@@ -33,29 +35,6 @@ def find_adapters(
             f"{error} An adapter beside the weights is applied. If they already include it, or to "
             f"serve them without it, give --model_dir a folder without {' and '.join(files)}."
         ) from None
-
-
-def warn_of_own_templates(adapters: Iterable[Adapter], tokenizer_folder: Path) -> None:
-    """Trainers save the tokenizer with an adapter, and some have changed its chat template."""
-    for adapter in adapters:
-        own = _chat_template(adapter.folder)
-        if own and own != _chat_template(tokenizer_folder):
-            log.warning(
-                "The adapter in %s comes with another chat template than the model's, which is "
-                "the one used. If it was trained with its own, pass that as --chat_template.",
-                adapter.folder,
-            )
-
-
-def _chat_template(folder: Path) -> object:
-    with suppress(OSError, StartupError):
-        return textfiles.read_text(folder / "chat_template.jinja").replace("\r\n", "\n").strip()
-    with suppress(StartupError, KeyError, TypeError):
-        found = read_json(folder / "tokenizer_config.json")["chat_template"]
-        if isinstance(found, list):
-            found = {each["name"]: each["template"] for each in found}["default"]
-        return found and str(found).strip()
-    return None
 
 
 def _named(settings: Settings, need_weights: bool) -> Iterator[tuple[str, Path]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ayaserver.checkpoint.adapter import find_adapters, warn_of_own_templates
+from ayaserver.checkpoint.adapter import find_adapters
 from ayaserver.checkpoint.facts import (
     is_built_in,
     read_context_length,
@@ -16,6 +16,7 @@ from ayaserver.checkpoint.facts import (
     read_family,
 )
 from ayaserver.checkpoint.files import check_plain_json, read_json, read_start, unreadable
+from ayaserver.checkpoint.fingerprint import fingerprint
 from ayaserver.checkpoint.orders import with_orders
 from ayaserver.checkpoint.outline import Outline, read_outline
 from ayaserver.checkpoint.peft import refuse_lone_adapter
@@ -53,6 +54,7 @@ class Checkpoint:
     formats: dict[str, OwnFormat] = field(default_factory=dict)
     outline: Outline | None = None  # only for `plan`, and only where there is no `architecture`
     adapters: tuple[Adapter, ...] = ()
+    fingerprint: str = ""  # of the config and the weights, without any adapter; empty for `plan`
 
     @property
     def is_quantized(self) -> bool:
@@ -84,8 +86,6 @@ def _open(settings: Settings, need_weights: bool) -> Checkpoint:
 
     tokenizer_folder = _download(settings, folder)
     _check_small_files(folder, tokenizer_folder)
-    if not settings.chat_template:
-        warn_of_own_templates(adapters, tokenizer_folder)
     eos_token_ids = checkpoint.eos_token_ids
     if (path := folder / "generation_config.json").exists():
         eos_token_ids += read_eos_token_ids(read_json(path), path.name, checkpoint.vocab_size)
@@ -95,7 +95,9 @@ def _open(settings: Settings, need_weights: bool) -> Checkpoint:
         eos_token_ids=tuple(dict.fromkeys(eos_token_ids)),
     )
     if settings.load_format == "dummy":
-        return _with_formats(checkpoint, None)
+        return replace(
+            _with_formats(checkpoint, None), fingerprint=fingerprint(checkpoint.config, {})
+        )
     return _with_weights(checkpoint)
 
 
@@ -234,6 +236,7 @@ def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
     return replace(
         checkpoint,
         shards=shards,
+        fingerprint=fingerprint(checkpoint.config, tensors),
         file_bytes=sum(shard.stat().st_size for shard in shards),
         dtype=checkpoint.dtype or next((FLOATS.get(tensor.dtype) for tensor in embeddings), None),
     )

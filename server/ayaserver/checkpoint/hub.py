@@ -11,6 +11,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import disable_progress_bars
 
+from ayaserver.checkpoint.chat_template import NAMED_TEMPLATES, TEMPLATE_FILES
 from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, refuse_lone_adapter
 from ayaserver.checkpoint.shards import INDEX, SINGLE, no_safetensors, shard_names
 from ayaserver.errors import StartupError
@@ -20,13 +21,10 @@ from ayaserver.units import MIB, readable
 
 TOKENIZER_FILES = (
     "tokenizer.json",
-    "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
+    *TEMPLATE_FILES,
 )
-NAMED_TEMPLATES = "additional_chat_templates/"  # such as `tool_use` and `rag`
 
 
 def fetch_config(model_id: str, revision: str | None) -> Path:
@@ -47,6 +45,11 @@ def fetch_adapter(model_id: str, *, weights: bool) -> Path:
             f"({type(error).__name__}). Check --lora_modules, the network and HF_TOKEN."
         ) from None
     fetch_own_adapter(model_id, folder, weights=weights)
+    with _explained(model_id, folder.name):
+        sizes = _list_files(model_id, folder.name) if weights else {}
+        for name in sizes:
+            if name in TEMPLATE_FILES or name.startswith(NAMED_TEMPLATES):
+                hub.hf_hub_download(model_id, name, revision=folder.name)
     return folder
 
 
@@ -61,13 +64,8 @@ def fetch_files(model_id: str, folder: Path, *, weights: bool, tokenizer: bool, 
     """Add files to a folder from `fetch_config`."""
     commit = folder.name  # so that a push during the download cannot mix two revisions
     with _explained(model_id, commit):
-        try:
-            info = hub.model_info(model_id, revision=commit, files_metadata=True, timeout=30)
-        except (errors.OfflineModeIsEnabled, httpx.HTTPError) as error:
-            reason = str(error).partition("\n")[0]
-            log.warning("The Hub gave no list of files (%s), so only the cache is used", reason)
+        if not (sizes := _list_files(model_id, commit)):
             return
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
         if weights:
             refuse_lone_adapter(model_id, sizes)
         names = ["generation_config.json", *(TOKENIZER_FILES if tokenizer else ())]
@@ -86,6 +84,17 @@ def fetch_files(model_id: str, folder: Path, *, weights: bool, tokenizer: bool, 
         absent = [name for name in names if name in sizes and not (folder / name).exists()]
         if absent:
             _download(model_id, folder, {name: sizes[name] for name in absent})
+
+
+def _list_files(model_id: str, commit: str) -> dict[str, int]:
+    """Each file's size. Empty if the Hub is out of reach, so that a full cache is enough."""
+    try:
+        info = hub.model_info(model_id, revision=commit, files_metadata=True, timeout=30)
+    except (errors.OfflineModeIsEnabled, httpx.HTTPError) as error:
+        reason = str(error).partition("\n")[0]
+        log.warning("The Hub gave no list of files (%s), so only the cache is used", reason)
+        return {}
+    return {file.rfilename: file.size or 0 for file in info.siblings or []}
 
 
 def _download(model_id: str, folder: Path, sizes: dict[str, int]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ayaserver.checkpoint.files import read_json
+from ayaserver.checkpoint.fingerprint import fingerprint
 from ayaserver.checkpoint.shards import ADAPTER, Headers, read_headers, some
 from ayaserver.errors import StartupError
 from ayaserver.formats.format import FLOATS
@@ -72,7 +73,7 @@ def read_adapter(
         nested = next(folder.glob(f"*/{ADAPTER_CONFIG}"), None)
         advice = f"Did you mean {nested.parent}?" if nested else "PEFT's save_pretrained writes it."
         raise StartupError(f"{folder} has no {ADAPTER_CONFIG}. {advice}")
-    config = _Config(folder, read_json(path))
+    config = _Config(folder, values := read_json(path))
     config.refuse_variants()
     tensors = None
     with suppress(*(() if need_weights else (StartupError,))):
@@ -84,7 +85,7 @@ def read_adapter(
         updates = tuple(found)
     rank = max((update.rank for update in updates), default=config.rank(""))
     varies = bool(config.get("rank_pattern") or config.get("alpha_pattern"))
-    return Adapter(name, folder, rank, updates, varies)
+    return Adapter(name, folder, rank, updates, varies, fingerprint(values, tensors or {}))
 
 
 class _Config:

@@ -1,7 +1,8 @@
 """Finding the safetensors shards, and checking their headers before any weight is read."""
 
+import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from ayaserver.errors import StartupError
 INDEX, SINGLE = "model.safetensors.index.json", "model.safetensors"
 ADAPTER = "adapter_model.safetensors"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
+READ_THREADS = 16  # small reads mostly wait, above all on a network volume
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 _NUMBERED = re.compile(r"(.+)-(\d{5})-of-(\d{5})\.safetensors")
 
@@ -21,6 +23,10 @@ class TensorHeader(msgspec.Struct, frozen=True):
     dtype: str
     shape: tuple[int, ...]
     data_offsets: tuple[int, int]
+
+    @property
+    def nbytes(self) -> int:
+        return self.data_offsets[1] - self.data_offsets[0]
 
 
 Headers = dict[str, tuple[Path, TensorHeader]]
@@ -111,6 +117,17 @@ def _read_header(shard: Path) -> dict[str, TensorHeader]:
     except SafetensorError as error:
         raise damaged(f"not a safetensors file: its header is broken ({error})") from None
     return tensors
+
+
+def read_spans(
+    shard: Path, tensor: TensorHeader, spans: Iterable[tuple[int, int]]
+) -> Iterator[bytes]:
+    """Parts of a tensor as it is stored, each given by its first byte and its length."""
+    with shard.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # no reading ahead
+        start = 8 + int.from_bytes(file.read(8), "little") + tensor.data_offsets[0]
+        for offset, length in spans:
+            yield os.pread(file.fileno(), length, start + offset)
 
 
 def check_index(folder: Path, tensors: Container[str]) -> None:

@@ -1,7 +1,7 @@
 """LoRA adapters as plain data, and the room that they take together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,9 @@ class Adapter:
     rank: int  # the largest
     updates: tuple[MatrixUpdate, ...]  # none are known for a family that only vLLM serves
     varies: bool  # its config gives some matrices a rank or an alpha of their own
+    fingerprint: str = ""  # of its config and weights
+    # As a transformers tokenizer holds it: a source, or several by name. None if it came without.
+    chat_template: str | dict[str, str] | None = field(default=None, hash=False)
 
 
 @dataclass(frozen=True)
