@@ -14,7 +14,6 @@ from ayaserver.contract import Capacity, Output, Sampling, Stats
 from ayaserver.errors import (
     EngineDeadError,
     EngineStoppedError,
-    GenerationError,
     RequestError,
     StartupError,
 )
@@ -203,7 +202,7 @@ class ChildBackend:
                 self._stats = update.stats
                 for request_id, result in update.results:
                     if stream := self._streams.get(request_id):
-                        stream.put_nowait(_error(result) if isinstance(result, Failure) else result)
+                        stream.put_nowait(result.error() if isinstance(result, Failure) else result)
         except EngineDeadError as error:
             self._death = _STOPPED if self._stopping else str(error)
             kind = EngineStoppedError if self._stopping else EngineDeadError
@@ -246,9 +245,3 @@ def _to_leave_out(trial: Trial, disabled: frozenset[Trial]) -> Trial:
     """If a second variant of a fast path is fatal, all may be."""
     is_second = trial.variant and any(each.name == trial.name for each in disabled)
     return Trial(trial.name) if is_second else trial
-
-
-def _error(failure: Failure) -> Exception:
-    if failure.bad_param:
-        return RequestError(failure.message, param=failure.bad_param, code=failure.code)
-    return GenerationError(failure.message)

@@ -99,8 +99,8 @@ class Loop:
         for sequence, cursor in self._cursors.items():
             if cursor.failure:
                 scheduler.end(sequence)
-                error = refusal_of(sequence.sampling, cursor.failure)
-                refusals.append((sequence.id, Failure(str(error), error.param, error.code)))
+                error = refusal_of(sequence.sampling, cursor.failure, cursor.passing)
+                refusals.append((sequence.id, Failure.of(error)))
             elif sequence in self._untried and cursor.ready:
                 del self._untried[sequence]
                 scheduler.add(sequence)

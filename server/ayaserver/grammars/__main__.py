@@ -19,31 +19,31 @@ from llguidance import LLTokenizer
 
 from ayaserver.errors import StartupError
 from ayaserver.grammars import wire
-from ayaserver.grammars.matching import make_tokenizer
+from ayaserver.grammars.vocabulary import make_tokenizer
 from ayaserver.grammars.wire import Refusal
 from ayaserver.grammars.worker import work
 from ayaserver.textfiles import read_text
 
 _WATCH_MILLISECONDS = 50
 _MEMORY = f"It needs more than {wire.WORKER_BYTES >> 20} MiB of memory. Simplify it"
+_RAISED = 1
+# By exit code. Any other death came from outside.
 _DEATHS: dict[int, Refusal] = {
-    signal.SIGPROF: Refusal(f"It takes more than {wire.CPU_SECONDS} s of CPU time. Simplify it"),
-    signal.SIGALRM: Refusal(
-        f"It was not ready after {wire.TRIAL_SECONDS} s. Simplify it, or try again later", False
-    ),
-    signal.SIGSEGV: Refusal("It nests too deeply. Simplify it"),
-    signal.SIGABRT: Refusal(_MEMORY),  # Rust's answer to a failed allocation
+    -signal.SIGPROF: Refusal(f"It takes more than {wire.CPU_SECONDS} s of CPU time. Simplify it"),
+    -signal.SIGALRM: Refusal("It was not ready after its time, on busy CPUs", passing=True),
+    -signal.SIGSEGV: Refusal("It nests too deeply. Simplify it"),
+    -signal.SIGABRT: Refusal(_MEMORY),  # Rust's answer to a failed allocation
+    _RAISED: Refusal(f"It ended its process with status {_RAISED}. Simplify it"),
 }
 _CROWDED = Refusal(
     f"All grammars together may take {wire.TOTAL_BYTES >> 20} MiB of memory, and this one took the "
-    "most. Simplify it, or try again later",
-    lasting=False,
+    "most",
+    passing=True,
 )
 
 
 class Supervisor:
-    def __init__(self, control: socket.socket, tokenizer: LLTokenizer | str) -> None:
-        """`tokenizer` is text if there is none, and then says why."""
+    def __init__(self, control: socket.socket, tokenizer: LLTokenizer | Refusal) -> None:
         self._control, self._tokenizer = control, tokenizer
         self._workers: dict[int, socket.socket] = {}
 
@@ -74,16 +74,20 @@ class Supervisor:
         return bool(descriptors)
 
     def _fork(self, connection: socket.socket, memory: int) -> None:
-        if isinstance(self._tokenizer, str):
-            return _refuse(connection, Refusal(self._tokenizer))
+        if isinstance(self._tokenizer, Refusal):
+            _refuse(connection, self._tokenizer)
+            if self._tokenizer.passing:
+                sys.exit()  # the next supervisor reads the file again
+            return None
         try:
             pid = os.fork()
         except OSError as error:
-            return _refuse(connection, Refusal(f"No process is to be had: {error.strerror}", False))
+            problem = f"No process is to be had: {error.strerror}"
+            return _refuse(connection, Refusal(problem, passing=True))
         if pid:
             self._workers[pid] = connection
             return None
-        status = 1
+        status = _RAISED
         try:
             for other in (self._control, *self._workers.values()):
                 other.close()
@@ -92,14 +96,16 @@ class Supervisor:
             status = 0
         except MemoryError:
             os.abort()
+        except (OSError, RuntimeError):  # the machine has no descriptor or thread to spare
+            status = os.EX_TEMPFAIL
         finally:
             os._exit(status)
 
     def _bury(self) -> None:
         while self._workers and (death := os.waitpid(-1, os.WNOHANG))[0]:
             code = os.waitstatus_to_exitcode(death[1])
-            unknown = Refusal(f"Its process ended with status {code}. Try again", lasting=False)
-            _refuse(self._workers.pop(death[0]), _DEATHS.get(-code, unknown))
+            unknown = Refusal(f"Its process ended with status {code}", passing=True)
+            _refuse(self._workers.pop(death[0]), _DEATHS.get(code, unknown))
 
     def _hold_memory(self) -> None:
         inherited = _private_bytes(os.getpid())
@@ -126,11 +132,12 @@ def _private_bytes(pid: int) -> int:
     return memory.rss - memory.shared
 
 
-def _load(file: str, vocab_size: int, eos: int | None) -> LLTokenizer | str:
+def _load(file: str, vocab_size: int, eos: int | None) -> LLTokenizer | Refusal:
     try:
         return make_tokenizer(read_text(Path(file)), vocab_size, eos)
     except (OSError, ValueError, StartupError) as error:
-        return f"llguidance cannot use this model's tokenizer.json: {str(error)[:200]}"
+        problem = f"llguidance cannot use this model's tokenizer.json: {str(error)[:200]}"
+        return Refusal(problem, passing=isinstance(error, OSError))
 
 
 def main() -> None:

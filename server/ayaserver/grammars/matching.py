@@ -29,11 +29,6 @@ _QUICK_SECONDS = 0.05
 _REGEX_SYNTAX = re.compile(r"\[(.)\]|\(\?:|[()]")  # as in <[|]USER_TOKEN[|]>
 
 
-def make_tokenizer(text: str, vocab_size: int, eos: int | None) -> LLTokenizer:
-    """Without `eos`, llguidance looks for one of the usual names."""
-    return LLTokenizer(text, n_vocab=vocab_size + 32 * wire.SPARE_WORDS, eos_token=eos)
-
-
 class UnenforceableError(Exception):
     pass
 

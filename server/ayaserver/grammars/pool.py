@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import psutil
+
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
-from ayaserver.grammars import wire
+from ayaserver.grammars import GRAMMAR_INTERRUPTED, wire
 from ayaserver.grammars.remote import GrammarState, Worker, readable
 from ayaserver.grammars.round_robin import RoundRobin
 from ayaserver.grammars.wire import Owner, Refusal, Source
@@ -24,7 +26,7 @@ _IDLE_WORKERS, _IDLE_SECONDS = 8, 30  # they wait for their grammars to be asked
 _VERDICTS = 4096
 # Trials start a few at a time, but one that drags on does not hold up the next.
 _NEW_TRIALS, _NEW_SECONDS = 2, 0.25
-_NO_END = Refusal("This model names no token that ends a text. Give one in 'stop_token_ids'", False)
+_NO_END = Refusal("This model names no token that ends a text. Give one in 'stop_token_ids'")
 
 
 def source_of(sampling: Sampling) -> Source | None:
@@ -33,8 +35,11 @@ def source_of(sampling: Sampling) -> Source | None:
     return None if sampling.grammar is None else Source(sampling.grammar, is_schema=False)
 
 
-def refusal_of(sampling: Sampling, problem: str) -> RequestError:
+def refusal_of(sampling: Sampling, problem: str, passing: bool = False) -> RequestError:
     field, kind = sampling.grammar_field, "schema" if sampling.grammar is None else "grammar"
+    if passing:
+        message = f"The {kind} in '{field}' could not be followed this time. {problem}. Try again."
+        return RequestError(message, status=503, param=field, code=GRAMMAR_INTERRUPTED)
     message = f"Invalid '{field}': the {kind} cannot be enforced. {problem.rstrip('.')}."
     return RequestError(message, param=field, code="invalid_schema")
 
@@ -60,7 +65,9 @@ class Pool:
     ) -> GrammarState:
         """It is `late` until its first mask has come, or for good if it has a `failure`."""
         worker = self._workers.get(source) if ends else None
-        if worker is None or worker.refusal or _has_died(worker):
+        if worker:
+            worker.listen()
+        if worker is None or worker.refusal:
             if worker:
                 self._forget(worker)
             worker = Worker(source, self.words)
@@ -105,23 +112,29 @@ class Pool:
         if room <= 0 or not waiting:
             return
         for worker in itertools.islice(self._round_robin.take(waiting, started), room):
-            if self._supervisor.poll() is not None:
-                self._spawn()
+            self._require_supervisor()
             try:
                 worker.start(self._control)
             except BlockingIOError:
                 return  # the supervisor is still starting
             except OSError as error:
-                worker.stop(Refusal(f"Its process cannot start: {error.strerror}", lasting=False))
+                worker.stop(Refusal(f"Its process cannot start: {error.strerror}", passing=True))
 
     def _forget(self, worker: Worker) -> None:
         worker.stop()
         del self._workers[worker.source]
         # A later death may be due to one request's text, and says nothing of the next.
-        if worker.refusal and worker.refusal.lasting and not worker.tried:
+        if worker.refusal and not (worker.refusal.passing or worker.tried):
             self._verdicts[_digest(worker.source)] = worker.refusal
             if len(self._verdicts) > _VERDICTS:
                 del self._verdicts[next(iter(self._verdicts))]
+
+    def _require_supervisor(self) -> None:
+        old = self._supervisor
+        if old.poll() is not None or psutil.Process(old.pid).status() == psutil.STATUS_STOPPED:
+            old.kill()
+            self._control.close()
+            self._spawn()
 
     def _spawn(self) -> None:
         self._control, theirs = wire.pair()
@@ -135,11 +148,6 @@ class Pool:
                 # Its threads get as much stack as the trial had.
                 env=os.environ | {"RUST_MIN_STACK": str(8 * 2**20)},
             )
-
-
-def _has_died(worker: Worker) -> bool:
-    """One without a job speaks only for that reason."""
-    return not worker.busy and worker.connection is not None and readable([worker.connection], 0)
 
 
 def _digest(source: Source) -> bytes:

@@ -17,6 +17,8 @@ from ayaserver.grammars.wire import Done, MaskJob, Move, Owner, Refusal, Source
 
 _PATIENT_SECONDS = 0.1
 _NO_MASKS = np.empty((0, 0), np.int32)
+_ENDED = Refusal("Its process was ended", passing=True)
+_FROZEN = Refusal("Its process has stopped answering", passing=True)
 _numbers = itertools.count()
 
 
@@ -33,7 +35,7 @@ class Worker:
         self.tried = False
         self.alone = False  # no other request would be held up by waiting for it
         self.mask_seconds = 0.0
-        self.started_at = self.used_at = 0.0
+        self.started_at = self.used_at = self._due_at = 0.0
         self._borrowers: list[GrammarState] = []  # their masks are views of the shared memory
         # The job under way: each state, with its position and draft. The trial is an empty job.
         self._under_way: list[tuple[GrammarState, int, tuple[int, ...]]] | None = []
@@ -55,10 +57,12 @@ class Worker:
             self._shared.write(source)
             socket.send_fds(supervisor, [b"."], [theirs.fileno(), memory.fileno()])
         self.connection, self.started_at = ours, time.monotonic()
+        self._due_at = self.started_at + wire.SILENT_TRIAL_SECONDS
 
-    def stop(self, refusal: Refusal | None = None) -> None:
-        """The supervisor kills a worker whose socket is closed."""
-        self.refusal = self.refusal or refusal
+    def stop(self, refusal: Refusal = _ENDED) -> None:
+        """Fail its sequences. The supervisor kills a worker whose socket is closed."""
+        if self.states:
+            self.refusal = self.refusal or refusal
         if self.connection:
             self.connection.close()
             self.connection, self._borrowers, self._under_way = None, [], None
@@ -67,14 +71,22 @@ class Worker:
     def exchange(self, seconds: float = 0) -> None:
         """Send what is wanted, and take the answer if it comes within `seconds`."""
         self.send()
-        if self.connection and self.busy and readable([self.connection], seconds):
+        if self.busy:
+            self.listen(seconds)
+
+    def listen(self, seconds: float = 0) -> None:
+        """Take its next message, if any. One without a job speaks only when it has died."""
+        if self.connection and readable([self.connection], seconds):
             match wire.receive(self.connection):
                 case Done(results, mask_seconds):
                     self.mask_seconds = mask_seconds
                     self._take(results)
                     self.send()
                 case refusal:
-                    self.stop(refusal or Refusal("Its process was ended. Try again", False))
+                    self.refusal = refusal or _ENDED
+                    self.stop()
+        elif self.busy and time.monotonic() > self._due_at:
+            self.stop(_FROZEN)
 
     def send(self) -> None:
         """Start a job for all that is wanted, unless one is under way."""
@@ -92,6 +104,7 @@ class Worker:
             moves.append(move := state.next_move())
             tokens += len(move.tokens) + len(move.draft) + len(move.ends)
         closed, self.closed = self.closed[: wire.CLOSED], self.closed[wire.CLOSED :]
+        self._due_at = time.monotonic() + wire.SILENT_JOB_SECONDS
         try:
             wire.send(self.connection, MaskJob(moves, closed))
         except ConnectionError:
@@ -105,21 +118,21 @@ class Worker:
         masks, row = masks.reshape(rows, self._stride)[:, : self._words], 0
         for (state, position, draft), result in zip(under_way, results, strict=True):
             if isinstance(result, str):
-                state.problem = result
+                state.refusal = Refusal(result)
             elif position == state.position:
                 state.found = draft, masks[row : row + result]
             row += 1 + len(draft)
 
 
 class GrammarState:
-    """One sequence's place in its grammar: a `Constraint`. Once it has a problem, it stays late."""
+    """One sequence's place in its grammar: a `Constraint`. Once it has a failure, it stays late."""
 
     def __init__(self, worker: Worker, ends: tuple[int, ...], owner: Owner) -> None:
         self.worker, self.owner, self._ends, self._number = worker, owner, ends, next(_numbers)
         self.position = 0
         self.draft: tuple[int, ...] = ()
         self.found: tuple[tuple[int, ...], np.ndarray] | None = None  # a draft, and its masks
-        self.problem: str | None = None
+        self.refusal: Refusal | None = None  # of this sequence alone
         self._unsent: list[int] = []
         self._missed = True
         worker.states.add(self)
@@ -127,7 +140,14 @@ class GrammarState:
 
     @property
     def failure(self) -> str | None:
-        return self.problem or (self.worker.refusal.problem if self.worker.refusal else None)
+        refusal = self.refusal or self.worker.refusal
+        return refusal.problem if refusal else None
+
+    @property
+    def passing(self) -> bool:
+        """Its failure is no fault of the grammar."""
+        refusal = self.refusal or self.worker.refusal
+        return refusal is not None and refusal.passing
 
     @property
     def ready(self) -> bool:
@@ -174,6 +194,11 @@ class GrammarState:
             return _NO_MASKS
         draft, masks = self.found
         return masks if draft == self.draft else masks[:1]
+
+    def give_up(self, problem: str) -> None:
+        """Its masks cannot be awaited any longer."""
+        if not self.failure:
+            self.refusal = Refusal(problem, passing=True)
 
     def next_move(self) -> Move:
         tokens, self._unsent = self._unsent, []

@@ -8,7 +8,11 @@ from msgspec import Struct
 
 # docs/api.md lists the same figures.
 CPU_SECONDS = 2  # for the trial, and later for each `MASKS_A_DEADLINE` masks
-TRIAL_SECONDS = 4  # on the clock
+# These are on the clock, so the machine's load decides too, and to miss one is a passing failure.
+TRIAL_SECONDS = 4
+SLOW_TRIAL_SECONDS = 20  # from when a trial's priority is lowered, for it to reach `CPU_SECONDS`
+# A frozen worker heeds no timer of its own, so the engine gives up on one that is this silent.
+SILENT_TRIAL_SECONDS, SILENT_JOB_SECONDS = 30, 10
 MASKS_A_DEADLINE = 16
 WORKER_BYTES = 512 * 2**20
 TOTAL_BYTES = 768 * 2**20  # of all workers
@@ -64,7 +68,7 @@ class Refusal(Struct, tag=True, frozen=True):
     """The last word on a worker."""
 
     problem: str
-    lasting: bool = True  # false if another try might go better
+    passing: bool = False  # no fault of the grammar, so another try might go better
 
 
 _MESSAGES = msgspec.msgpack.Decoder(MaskJob | Done | Refusal)

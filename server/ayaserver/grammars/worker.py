@@ -23,13 +23,14 @@ def work(connection: socket.socket, memory: int, tokenizer: LLTokenizer) -> None
     shared = mmap.mmap(memory, 0)
     signal.alarm(wire.TRIAL_SECONDS)
     tried = threading.Event()
-    threading.Thread(target=_watch_trial, args=(tried,), daemon=True).start()
+    (watcher := threading.Thread(target=_watch_trial, args=(tried,), daemon=True)).start()
     try:
         matching = Matching(tokenizer, pickle.load(shared), shared)
     except UnenforceableError as error:
         wire.send(connection, wire.Refusal(str(error)))
         return
     tried.set()
+    watcher.join()  # or it might set the alarm again
     signal.alarm(0)
     wire.send(connection, wire.Done([], matching.mask_seconds))
     while job := wire.receive(connection):
@@ -50,6 +51,7 @@ def _cap_memory() -> None:
 def _watch_trial(tried: threading.Event) -> None:
     while not tried.wait(0.1):
         if time.process_time() > _GREEDY_SECONDS:
+            signal.alarm(wire.SLOW_TRIAL_SECONDS)
             _lower_priority()
             return
 

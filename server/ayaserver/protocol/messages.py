@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from ayaserver.contract import Capacity, Output, Sampling, Stats
+from ayaserver.errors import GenerationError, RequestError
 from ayaserver.settings import Settings
 
 HEADER = struct.Struct("<I")
@@ -59,8 +60,20 @@ class Failure(Struct):
     """Ends the start-up or, inside an `Update`, one request."""
 
     message: str
-    bad_param: str | None = None  # set if the request is at fault
+    bad_param: str | None = None  # set if one of the request's fields could not be honoured
     code: str | None = None
+    status: int = 400  # counts only with `bad_param`
+
+    @classmethod
+    def of(cls, error: RequestError | GenerationError) -> "Failure":
+        if isinstance(error, RequestError):
+            return cls(str(error), error.param, error.code, error.status)
+        return cls(str(error))
+
+    def error(self) -> RequestError | GenerationError:
+        if not self.bad_param:
+            return GenerationError(self.message)
+        return RequestError(self.message, status=self.status, param=self.bad_param, code=self.code)
 
 
 class Update(Struct):
