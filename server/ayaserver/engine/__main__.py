@@ -14,7 +14,7 @@ def main() -> None:
     link = Link(int(sys.argv[1]))
     start = link.inbox.get()
     assert isinstance(start, Start)
-    logs.configure(start.settings.log_format)
+    logs.configure(start.settings.log_format, start.settings.log_level)
     try:
         grammars = Pool.for_checkpoint(start.checkpoint)
         # These import torch, which takes seconds: by now, the death of the front is noticed.
