@@ -17,11 +17,14 @@ _KUBERNETES_LOG_BYTES = 4096  # the kubelet keeps only the end of a longer messa
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    log_settings = parse_log_settings(argv, os.environ)
-    logs.configure(log_settings.log_format, log_settings.log_level)
+    settings = parse_log_settings(argv, os.environ)
+    logs.configure(settings.log_format)
     command = None
     try:
         command, settings = parse(argv, os.environ)
+        logs.configure(settings.log_format, settings.log_level)
+        if settings.hf_token:
+            os.environ["HF_TOKEN"] = settings.hf_token
         for notice in settings.notices:
             log.warning(notice)
         status = importlib.import_module(f"ayaserver.commands.{command}").run(settings)
@@ -31,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         expected = isinstance(error, StartupError)
         message = str(error) if expected else f"Unexpected {type(error).__name__}: {error}"
         log.error(message, exc_info=not expected)
-        _write_termination_log(log_settings.termination_log, message)
+        _write_termination_log(settings.termination_log, logs.redact(message))
         status = 1
     if command == "serve":
         # A normal exit would wait for any thread that is still downloading or loading.

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -11,6 +12,13 @@ import psutil
 
 log = logging.getLogger("ayaserver")
 
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def redact(text: str) -> str:
+    """Hide the user and password of each URL. Libraries quote URLs in their errors."""
+    return _CREDENTIALS.sub("***@", text)
+
 
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
@@ -18,6 +26,9 @@ class _Formatter(logging.Formatter):
         self.as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
+        return redact(self._line(record))
+
+    def _line(self, record: logging.LogRecord) -> str:
         when, message = self.formatTime(record, self.datefmt), record.getMessage()
         fields = getattr(record, "fields", {})
         trace = self.formatException(record.exc_info) if record.exc_info else ""

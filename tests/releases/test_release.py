@@ -98,8 +98,8 @@ def test_its_keys_keep_their_names_and_priorities(release, api):
     for key, most_urgent in {
         "sk-4f1c9a": -10,
         "sk-77:b2#e0": 0,
-        "sk-old": 10,
-        "sk-new": 10,
+        "sk-old-key": 10,
+        "sk-new-key": 10,
     }.items():
         assert "X-Ignored-Fields" not in ask(key, most_urgent).raise_for_status().headers
         assert ask(key, most_urgent - 1).headers["X-Ignored-Fields"] == "priority"

@@ -45,7 +45,7 @@ def test_a_huggingfaceserver_command_line():
 
 
 @pytest.mark.parametrize(
-    "flag", ["--task=fill_mask", "--return_probabilities", "--predictor_host=x", "--model=a/b"]
+    "flag", ["--task=fill_mask", "--return_probabilities", "--predictor_host=x"]
 )
 def test_flags_that_would_change_the_answers_are_refused(flag):
     with pytest.raises(StartupError, match=flag.split("=")[0]):

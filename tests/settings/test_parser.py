@@ -128,12 +128,14 @@ def test_a_pods_variables_do_not_stop_doctor():
         ("--enforce_eager maybe", "true or false"),
         ("--max_modle_len 5", "Did you mean --max_model_len?"),
         ("--backend vllm --quantisation nf4", "Did you mean --quantization?"),
-        ("--backend torch --swap-space 4", "--swap-space"),
+        ("--backend torch --cpu-offload-gb 4", "--cpu-offload-gb"),
         ("doctor --verbose", "--verbose"),
         ("--gpu mi210", "a flag of plan, not of serve"),
         ("doctor --target mi210", "gfx90a"),
         ("plna", "Did you mean plan?"),
-        ("serve /mnt/models", "--model_dir"),
+        ("serve /mnt/models more", "Unexpected 'more'"),
+        ("doctor /mnt/models", "Unexpected '/mnt/models'"),
+        ("/mnt/models", "ayaserver serve MODEL"),
         ("quantize --output_dir x", "--quantization"),
         ("quantize --output_dir x --quantization gptq", "int8"),
         ("quantize --quantization nf4", "--output_dir"),
@@ -161,7 +163,7 @@ def test_other_flags_are_kept_for_vllm():
         "--compilation-config.mode=3",
         "--async-scheduling",
     )
-    with pytest.raises(StartupError, match=r"--seed.*--async-scheduling.*--backend vllm"):
+    with pytest.raises(StartupError, match=r"--seed\. See.*--backend vllm"):
         refuse_vllm_args(settings)
 
 
@@ -170,7 +172,7 @@ def test_other_flags_are_kept_for_vllm():
     [
         ["-O3", "-dp", "2"],
         ["-p", "80", "--max", "-t"],
-        ["--Middleware", "a", "b", "--middleware=c"],
+        ["--Ignore-Patterns", "a", "b", "--ignore-patterns=c"],
         ["--hf-overrides", '{"a": 1}', "--stop", "--", "-1e3"],
     ],
 )
@@ -185,14 +187,19 @@ def test_another_flags_value_may_hold_spaces():
 
 
 def test_secrets_are_never_shown():
-    settings = settings_of("--api_key sesame --hf-token sesame", AYASERVER_API_KEY="sesame2")
+    settings = settings_of("--api_key sesame --hf-token sesame --token sesame", AYASERVER_API_KEY="sesame2")
     assert pickle.loads(pickle.dumps(settings)).api_key == "sesame"
     shown = [
         repr(settings),
         refusal("--api_key 'open sesame'"),
         refusal("--api_key open sesame"),
         refusal("--apikey=sesame"),
-        refusal("--backend torch --hf-token sesame"),
+        refusal("--backend torch --token sesame"),
+        refusal("--otlp_traces_endpoint https://me:a/sesame@example.org"),
+        refusal("batch --url https://example.org?key=sesame"),
+        refusal(VLLM_API_KEY="open sesame"),
+        refusal(VLLM_API_TOKEN="sesame"),
+        *settings_of("--api_key sesame", VLLM_API_KEY="sesame2").notices,
         refusal(AYASERVER_APIKEY="sesame"),
     ]
     assert "sesame" not in " ".join(shown)
@@ -208,10 +215,10 @@ def test_help_lists_the_commands_flags(command, capsys):
 
 
 def test_the_manual_names_every_flag():
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    assert [
-        name for name in [*FLAGS, *other_servers.FOREIGN_FLAGS] if f"`--{name}`" not in manual
-    ] == []
+    pages = {"configuration.md": FLAGS, "migrating.md": other_servers.FOREIGN_FLAGS}
+    for page, names in pages.items():
+        manual = (Path(__file__).parents[2] / "docs" / page).read_text().replace("-", "_")
+        assert [name for name in names if f"`__{name}`" not in manual] == []
 
 
 def test_a_bad_flag_is_reported_in_the_chosen_format_and_the_termination_log(tmp_path):
@@ -223,7 +230,7 @@ def test_a_bad_flag_is_reported_in_the_chosen_format_and_the_termination_log(tmp
 
 
 VALUES = st.text(max_size=6) | st.sampled_from(["1", "-1", "nan", "infk", "1e999", "k", "true"])
-NAMES = st.sampled_from([*FLAGS, *sorted(other_servers.FOREIGN_FLAGS), "no_json", "x"])
+NAMES = st.sampled_from([*FLAGS, *sorted(other_servers.FOREIGN_FLAGS), "no_json", "no_uds", "model", "config", "override_generation_config.a", "x"])
 
 
 @given(st.lists(st.tuples(NAMES, VALUES), max_size=3), st.dictionaries(NAMES, VALUES, max_size=2))

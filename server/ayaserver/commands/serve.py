@@ -11,6 +11,7 @@ import sys
 from ayaserver import logs
 from ayaserver.checks.machine import check_before_serving, this_machine
 from ayaserver.errors import StartupError
+from ayaserver.logs import log
 from ayaserver.settings import Settings
 
 
@@ -19,12 +20,14 @@ def run(settings: Settings) -> int:
     # would ignore a signal that has no handler.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
+    signal.signal(signal.SIGHUP, _on_hangup)
     secure = _check_certificate(settings)
-    port = 8443 if secure and settings.http_port == 8080 else settings.http_port  # as KServe does
-    listener = _listen(settings.host, port)
+    listener = _listen(settings.host, settings.http_port)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    url = f"{'https' if secure else 'http'}://{host}:{port}"
+    url = f"{'https' if secure else 'http'}://{host}:{settings.http_port}"
     logs.event("listening", url=url, model=settings.model_name)
+    if settings.host == Settings.host:
+        log.info("Only this machine can connect. --host 0.0.0.0 lets others in.")
     check_before_serving(settings, this_machine())
     if not settings.trust_remote_code:  # a checkpoint's own tokenizer may need it
         _hide_torch()
@@ -38,6 +41,14 @@ def run(settings: Settings) -> int:
     Server(settings, listener, url).run()
     logs.event("stopped")
     return 0
+
+
+def _on_hangup(*_: object) -> None:
+    """Operators send SIGHUP to make a server reload, and by default it would kill this one."""
+    log.warning(
+        "SIGHUP has no effect: the server goes on. A changed keys file is read without it, "
+        "other settings need a restart, and SIGTERM stops the server."
+    )
 
 
 def _hide_torch() -> None:

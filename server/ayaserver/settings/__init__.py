@@ -1,7 +1,15 @@
 """Flags and environment variables, read here and nowhere else."""
 
+from ayaserver.settings.engine_args import refuse_vllm_args, tuning_notice, vllm_only_flags
 from ayaserver.settings.fields import Quantization, Settings
 from ayaserver.settings.parser import parse, parse_log_settings
-from ayaserver.settings.unknown import refuse_vllm_args
 
-__all__ = ["Quantization", "Settings", "parse", "parse_log_settings", "refuse_vllm_args"]
+__all__ = [
+    "Quantization",
+    "Settings",
+    "parse",
+    "parse_log_settings",
+    "refuse_vllm_args",
+    "tuning_notice",
+    "vllm_only_flags",
+]

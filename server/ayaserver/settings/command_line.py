@@ -1,45 +1,53 @@
 """The command line, read by argparse: a command, our flags, and the rest for vLLM's engine."""
 
 import argparse
+import os
 import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from importlib import metadata
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from ayaserver.errors import StartupError
-from ayaserver.settings import other_servers
+from ayaserver.settings import other_servers, vllm_syntax
 from ayaserver.settings.fields import COMMANDS, FLAGS, SECTIONS, flags_of
 from ayaserver.settings.other_servers import Given, Notify
 from ayaserver.settings.sources import NAMES, NEGATIONS, given_as
+from ayaserver.settings.spelling import FLAG, name_of
 from ayaserver.settings.values import OF_SEVERAL, boolean, clean
-
-# A manifest's `args` often hold a flag and its value in one string, with a space.
-FLAG = re.compile(r"(--?[A-Za-z][\w.+-]*)(?:(?:\s*=|\s)\s*(.*))?", re.DOTALL)
 
 _EPILOG = """\
 Flags take _ or -. Each is also a variable: AYASERVER_ and its name in capitals.
-Turn a switch off with --NAME=false. The flags of KServe's Hugging Face server are
-accepted, and with --backend vllm so are vLLM's engine arguments.
+Turn a switch off with --NAME=false. --config FILE reads flags from YAML. MODEL is a
+folder, or OWNER/NAME on the Hub. The command lines of `vllm serve` and of KServe's
+Hugging Face server are accepted.
 
 examples:
   ayaserver --model_dir /mnt/models --model_name aya-expanse-8b
+  ayaserver serve Qwen/Qwen3-14B --served-model-name qwen --reasoning-parser qwen3
   ayaserver plan --model_dir aya-expanse-32b --gpu mi210 --quantization int8
   ayaserver doctor --target gfx90a
   ayaserver quantize --model_dir aya-expanse-32b --quantization nf4 --output_dir aya-nf4
   ayaserver compare --model_dir aya-expanse-8b --quantization fp8 --texts hi.txt tr.txt"""
 
 
-def read_command_line(argv: Sequence[str], notify: Notify) -> tuple[str, list[Given], list[str]]:
-    """Return the command, what our flags say, and all other flags with their values."""
+class CommandLine(NamedTuple):
+    command: str
+    model: str | None  # as typed, where it is named in vLLM's way
+    givens: list[Given]
+    others: list[str]  # flags that are not ours, with their values
+
+
+def read_command_line(argv: Sequence[str], notify: Notify) -> CommandLine:
     words = [word for word in map(clean, argv) if word]
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]
     # argparse would take the value of an unknown flag for a positional argument.
     positional = list(takewhile(lambda word: not FLAG.fullmatch(word), words))
     command = _command(positional)
-    found, others = _parser(command).parse_known_args(list(respell(words[len(positional) :])))
+    words = vllm_syntax.expand(words[len(positional) :])
+    found, others = _parser(command).parse_known_args(list(respell(words)))
     if found.version:
         print(f"ayaserver {metadata.version('ayaserver')}")
         raise SystemExit(0)
@@ -49,11 +57,22 @@ def read_command_line(argv: Sequence[str], notify: Notify) -> tuple[str, list[Gi
     # vLLM's name for the model comes last, since it replaces the --model_name that KServe adds.
     for name, texts in sorted(found.flags, key=lambda flag: flag[0] == "served_model_name"):
         givens += _read_flag(command, name, typed[name], texts, notify)
-    return command, givens, list(map(clean, others))
+    givens += [Given("model", text, "The model after the command") for text in positional[1:]]
+    models = [given.text for given in givens if given.name == "model"]
+    if models and any(given.name == "model_id" for given in givens):
+        raise StartupError(f"Both {models[-1]!r} and --model_id name a model. Remove one.")
+    givens = [
+        _place(given) for given in givens if given.name != "model" or given.text == models[-1]
+    ]
+    return CommandLine(command, models[-1] if models else None, givens, list(map(clean, others)))
 
 
-def name_of(flag: str) -> str:
-    return flag.lstrip("-").lower().replace("-", "_")
+def _place(given: Given) -> Given:
+    """vLLM's MODEL is a folder, or else a name on the Hub."""
+    if given.name != "model":
+        return given
+    on_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", given.text) and not os.path.exists(given.text)
+    return given._replace(name="model_id" if on_hub else "model_dir")
 
 
 def respell(words: Sequence[str]) -> Iterator[str]:
@@ -66,7 +85,7 @@ def respell(words: Sequence[str]) -> Iterator[str]:
             yield f" {word}"
             continue
         flag, value = match.groups()
-        is_ours = name_of(flag) in (*NAMES, "h", "help", "version")
+        is_ours = name_of(flag) in (*NAMES, "model", "h", "help", "version")
         flag = f"--{name_of(flag)}" if is_ours else flag
         if value is None:
             yield flag
@@ -90,8 +109,9 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 def _parser(command: str) -> argparse.ArgumentParser:
     commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    usage = f"{command} [MODEL]" if command in SECTIONS["model"] else command
     parser = argparse.ArgumentParser(
-        usage=f"ayaserver {'[serve]' if command == 'serve' else command} [flags]",
+        usage=f"ayaserver {f'[{usage}]' if command == 'serve' else usage} [flags]",
         description=f"commands, each with its own --help:\n{commands}"
         if command == "serve"
         else f"{COMMANDS[command]}.",
@@ -112,7 +132,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         groups[flag.section].add_argument(
             f"--{name}", action=_Record, nargs="*", metavar=value, help=text
         )
-    for name in NAMES.keys() - listed.keys():
+    for name in {*NAMES, "model"} - listed.keys():
         parser.add_argument(f"--{name}", action=_Record, nargs="*", help=argparse.SUPPRESS)
     return parser
 
@@ -121,21 +141,19 @@ def _command(positional: list[str]) -> str:
     command = positional[0].lower() if positional else "serve"
     if command not in COMMANDS:
         close = get_close_matches(command, COMMANDS, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(COMMANDS)}."
+        usage = f"Use one of {', '.join(COMMANDS)}, as in `ayaserver serve MODEL`."
+        hint = f"Did you mean {close[0]}?" if close else usage
         raise StartupError(f"Unknown command {positional[0]!r}. {hint}")
-    if positional[1:]:
-        raise StartupError(
-            f"Unexpected {positional[1]!r} after {command}. Every value follows a flag, as in "
-            "--model_dir FOLDER or --model_id NAME."
-        )
+    if stray := positional[2 if command in SECTIONS["model"] else 1 :]:
+        raise StartupError(f"Unexpected {stray[0]!r} after {command}. Give it after its flag.")
     return command
 
 
 def _read_flag(
     command: str, spelling: str, typed: str, texts: list[str], notify: Notify
 ) -> Iterator[Given]:
-    name = NAMES[spelling]
-    flag = FLAGS.get(NEGATIONS.get(name, name))
+    name = NAMES.get(spelling, spelling)
+    flag = FLAGS.get("model_dir" if name == "model" else NEGATIONS.get(name, name))
     commands = SECTIONS[flag.section if flag else "KServe"]
     if command not in commands:
         raise StartupError(f"{typed} is a flag of {' and '.join(commands)}, not of {command}.")
@@ -151,10 +169,12 @@ def _read_flag(
         texts = ["\n".join(texts)]
     if not texts or not texts[0]:
         raise StartupError(f"{typed} needs a value: {flag.help}.")
+    if texts[1:] and name == "api_key":
+        raise StartupError(f"{typed} takes one key. Put several in an --api_keys_file.")
     if texts[1:]:
         extra = "word" if flag.secret else repr(texts[1])
         raise StartupError(
-            f"Unexpected {extra} after {typed}. A command comes before the flags, and a value "
-            "that holds spaces needs quotes."
+            f"Unexpected {extra} after {typed}. A command and its model come before the flags, "
+            "and a value that holds spaces needs quotes."
         )
     yield given_as(name, texts[0], typed)

@@ -41,7 +41,7 @@ class Flag:
     default: object
     read: Reader
     help: str
-    secret: bool
+    secret: bool  # no message shows its value, not even a wrong one
 
 
 def _flag(section: str, default: object, read: Reader, help: str, *, secret: bool = False) -> Any:
@@ -88,6 +88,8 @@ class Settings:
         "model", None, str, "branch, tag or commit of --model_id")
     tokenizer_revision: str | None = _flag(
         "model", None, str, "the same for its tokenizer, where that differs")
+    hf_token: str | None = _flag(
+        "model", None, _KEY, "token for the Hugging Face Hub; prefer HF_TOKEN", secret=True)
     trust_remote_code: bool = _flag(
         "model", False, boolean, "allow Python code that comes with the checkpoint to run")
     trust_checkpoint: bool = _flag(
@@ -117,7 +119,8 @@ class Settings:
     output: str | None = _flag(
         "batch", None, values.path, "file of results; a run resumes from what it holds")
     url: str | None = _flag(
-        "batch", None, values.url("http", "https"), "root of a server; else the model is loaded")
+        "batch", None, values.url("http", "https"), "root of a server; else the model is loaded",
+        secret=True)
     concurrency: int | None = _flag(
         "batch", None, whole(1, 8192), "most requests open at once; else twice --max_num_seqs")
 
@@ -165,9 +168,10 @@ class Settings:
     model_aliases: tuple[str, ...] = _flag(
         "server", (), values.model_names, "further names of the same model")
     host: str = _flag(
-        "server", "0.0.0.0", lambda text: text.strip("[]"), "address to listen on")
+        "server", "127.0.0.1", lambda text: text.strip("[]"),
+        "address to listen on; 0.0.0.0, which is every one, in a pod and in the image")
     http_port: int = _flag(
-        "server", 8080, _PORT, "port to listen on")
+        "server", 8080, _PORT, "port to listen on; 8000 after a MODEL, as in vLLM")
     api_key: str | None = _flag(
         "server", None, _KEY, "bearer token that requests must carry; prefer AYASERVER_API_KEY",
         secret=True)
@@ -184,7 +188,8 @@ class Settings:
     openai_route_prefix: str = _flag(
         "server", "/openai", values.route_prefix, "another prefix for the routes under /openai")
     otlp_traces_endpoint: str | None = _flag(
-        "server", None, values.url("http", "https", "grpc"), "OpenTelemetry collector for spans")
+        "server", None, values.url("http", "https", "grpc"), "OpenTelemetry collector for spans",
+        secret=True)
     log_requests: bool = _flag(
         "server", True, boolean, "log a line for each request")
     unlogged_paths: tuple[str, ...] = _flag(
@@ -237,7 +242,7 @@ class Settings:
     termination_log: str | None = _flag(
         "log", None, values.path, "file that gets a fatal error; else /dev/termination-log, if any")
 
-    # Flags that are not ours, as typed. They may hold secrets such as --hf-token.
+    # Flags that are not ours, as typed. Their values may be secret.
     vllm_args: tuple[str, ...] = field(default=(), repr=False)
     # Triton reads its own variables. These are their values, for the checks of the machine.
     c_compiler: str | None = None

@@ -31,7 +31,9 @@ OTHER_NAMES = {
     "revision": "model_revision",
     "port": "http_port",
     "shutdown_timeout": "grace_period",
+    "device_memory_utilization": "gpu_memory_utilization",
     "disable_uvicorn_access_log": "no_log_requests",
+    "no_disable_uvicorn_access_log": "log_requests",
     "disable_access_log_for_endpoints": "unlogged_paths",
     "tp": "tensor_parallel_size",
     "pp": "pipeline_parallel_size",
@@ -40,11 +42,24 @@ OTHER_NAMES = {
 
 _OUR_LOG = "the log has one format; choose it with --log_format"
 _NO_PREDICTOR = "this server is the predictor and calls no other"
+_ONE_PROCESS = "one process batches all requests; add replicas to scale"
+_NO_TEXT = "prompts and answers are never logged"
 NO_EFFECT = {
-    "workers": "one process batches all requests; add replicas to scale",
+    "workers": _ONE_PROCESS,
+    "api_server_count": _ONE_PROCESS,
     "max_threads": "gRPC calls share the event loop",
     "disable_lower_case": "text is never lower-cased",
-    "max_log_len": "prompts are never logged",
+    "max_log_len": _NO_TEXT,
+    "enable_log_outputs": _NO_TEXT,
+    "enable_log_deltas": _NO_TEXT,
+    "uvicorn_log_level": "--log_level sets the level of the whole log",
+    "log_error_stack": "an unexpected error is always logged with its traceback",
+    "disable_log_stats": "the log has no periodic line, and /metrics always answers",
+    "collect_detailed_traces": "each span has all the times that are measured",
+    "enable_prompt_tokens_details": "usage always has cached_tokens",
+    "enable_request_id_headers": "replies always have X-Request-Id",
+    "disable_fastapi_docs": "/docs is off without --enable_docs_url",
+    "download_dir": "downloads go to HF_HUB_CACHE",
     "enable_latency_logging": "each request's log line has its times",
     "configure_logging": _OUR_LOG,
     "log_config_file": _OUR_LOG,
@@ -58,6 +73,8 @@ NO_EFFECT = {
 }
 
 _ENCODERS = "it is for encoder models, and this server only generates text"
+_PROXY = "this server lacks it; a proxy in front can do that"
+_REPLIES = "this server cannot change its requests or replies in that way"
 REFUSED = {
     "disable_special_tokens": _ENCODERS,
     "tensor_input_names": _ENCODERS,
@@ -67,13 +84,24 @@ REFUSED = {
     "return_raw_logits": _ENCODERS,
     "predictor_host": _NO_PREDICTOR,
     "enable_predictor_health_check": _NO_PREDICTOR,
-    "model": "give a folder with --model_dir, or a name on the Hub with --model_id",
+    "root_path": "use --openai_route_prefix, or let the proxy strip its prefix",
+    "grpc": "--enable_grpc serves KServe's protocol, and vLLM's is not served",
+    **dict.fromkeys(("ssl_ca_certs", "ssl_ciphers", "uds", "middleware"), _PROXY),
+    **dict.fromkeys(("allow_credentials", "allowed_methods", "allowed_headers"), _PROXY),
+    **dict.fromkeys(("tool_parser_plugin", "reasoning_parser_plugin", "tool_server"), _REPLIES),
+    **dict.fromkeys(("return_tokens_as_token_ids", "enable_force_include_usage"), _REPLIES),
+    **dict.fromkeys(("trust_request_chat_template", "tokens_only"), _REPLIES),
 }
 
-# vLLM's engine arguments for --lora_modules. It gets them as typed; torch needs none.
-LORA_ROOM = ("enable_lora", "max_loras", "max_lora_rank", "max_cpu_loras")
+# The values with which these flags ask for what this server always does.
+ALWAYS = {
+    "task": ("text_generation", "generate", "auto"),
+    "chat_template_content_format": ("auto", "string"),
+    "response_role": ("assistant",),
+    "ssl_cert_reqs": ("0",),
+}
 
-FOREIGN_FLAGS = {"task", *NO_EFFECT, *REFUSED}
+FOREIGN_FLAGS = {*ALWAYS, *NO_EFFECT, *REFUSED}
 
 _VARIABLES = {
     "MODEL_NAME": "model_name",
@@ -88,14 +116,22 @@ _VARIABLES = {
     "GPU_MEMORY_UTILIZATION": "gpu_memory_utilization",
     "KV_CACHE_DTYPE": "kv_cache_dtype",
     "ENFORCE_EAGER": "enforce_eager",
-    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "allow_long_max_model_len",
     "KSERVE_TLS_CERT_FILE": "ssl_certfile",
     "KSERVE_TLS_KEY_FILE": "ssl_keyfile",
 }
-_FOR_VLLM = "pass vLLM's flag of that name, with --backend vllm"
+# These need no notice, since their names say what they do. One holds a secret.
+_VLLM_VARIABLES = {
+    "VLLM_API_KEY": "api_key",
+    "VLLM_LOGGING_LEVEL": "log_level",
+    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "allow_long_max_model_len",
+    "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "timeout_keep_alive",
+}
+_FOR_VLLM = "pass vLLM's flag of that name"
 _IDLE_VARIABLES = {
     "ATTN_IMPLEMENTATION": "each backend has its own attention kernels",
     "TRUST_REMOTE_CODE": "only --trust_remote_code lets a checkpoint's code run",
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "adapters load at the start, from --lora_modules",
+    "VLLM_LOGGING_CONFIG_PATH": _OUR_LOG,
     "ATTENTION_BACKEND": _FOR_VLLM,
     "BLOCK_SIZE": _FOR_VLLM,
     "DISABLE_CUSTOM_ALL_REDUCE": _FOR_VLLM,
@@ -105,12 +141,15 @@ _IDLE_VARIABLES = {
 
 
 def check_foreign_flag(name: str, typed: str, text: str, notify: Notify) -> None:
-    if name in REFUSED:
+    """`name` may be a switch's negation."""
+    value = "false" if name.startswith("no_") else text.lower().replace("-", "_") or "true"
+    name = name.removeprefix("no_")
+    if name in REFUSED and value != "false":
         raise StartupError(f"Remove {typed}: {REFUSED[name]}.")
     if name in NO_EFFECT:
         notify(f"{typed} has no effect: {NO_EFFECT[name]}.")
-    elif text.lower().replace("-", "_") not in ("text_generation", "generate", "auto"):
-        raise StartupError(f"{typed} is {text!r}, but this server only does text_generation.")
+    elif name in ALWAYS and value not in ALWAYS[name]:
+        raise StartupError(f"Remove {typed}: here, {name} can only be {ALWAYS[name][0]}.")
 
 
 def foreign_variables(environ: Mapping[str, str], notify: Notify) -> Iterator[Given]:
@@ -121,6 +160,9 @@ def foreign_variables(environ: Mapping[str, str], notify: Notify) -> Iterator[Gi
         elif text:
             text = text.removeprefix("torch.") if name == "dtype" else text
             yield Given(name, text, variable, f"{variable} means --{name} {text}.")
+    for variable, name in _VLLM_VARIABLES.items():
+        if text := environ.get(variable):
+            yield Given(name, text, variable)
     if (prefix := environ.get("KSERVE_OPENAI_ROUTE_PREFIX")) is not None:
         yield Given("openai_route_prefix", prefix or "/", "KSERVE_OPENAI_ROUTE_PREFIX")
     for variable, reason in _IDLE_VARIABLES.items():

@@ -4,17 +4,19 @@ A flag beats its AYASERVER_ variable, which beats another server's variable.
 """
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 from ayaserver.errors import StartupError
 from ayaserver.settings import other_servers
-from ayaserver.settings.command_line import read_command_line, respell
+from ayaserver.settings.command_line import CommandLine, read_command_line, respell
+from ayaserver.settings.engine_args import check_unknown
 from ayaserver.settings.fields import FLAGS, Quantization, Settings
-from ayaserver.settings.sources import PREFIX, choose, from_variables, read
-from ayaserver.settings.unknown import check_unknown
+from ayaserver.settings.other_servers import Given
+from ayaserver.settings.sources import PREFIX, choose, from_variables, read, refuse_intended_key
 from ayaserver.settings.values import clean
 
 
@@ -22,28 +24,44 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[str, Setting
     """Return the command and its settings, or raise `StartupError`. --help prints and exits."""
     notices: list[str] = []
     notify = notices.append
-    command, flags, unknown = read_command_line(argv, notify)
+    line = read_command_line(argv, notify)
+    command = line.command
     environ = {name: clean(text) for name, text in environ.items()}
     foreign = [] if command == "doctor" else other_servers.foreign_variables(environ, notify)
-    chosen = choose(command, [foreign, from_variables(environ, notify), flags], notify)
+    chosen = choose(command, [foreign, from_variables(environ, notify), line.givens], notify)
+    chosen = {given.name: given for given in _defaults(line, environ)} | chosen
     settings = Settings(
         **{name: read(given) for name, given in chosen.items()},
-        vllm_args=tuple(unknown),
+        vllm_args=tuple(line.others),
         c_compiler=environ.get("CC") or None,
         triton_cache=environ.get("TRITON_CACHE_DIR")
         or f"{environ.get('TRITON_HOME') or '~'}/.triton/cache",
         model_arrives_late=environ.get("MODEL_INIT_MODE", "").lower() == "async",
         notices=(*notices, *(given.notice for given in chosen.values() if given.notice)),
     )
+    if settings.ssl_certfile and settings.http_port == 8080 and not line.model:
+        settings = replace(settings, http_port=8443)  # as KServe does, and vLLM does not
     check_unknown(command, settings)
     _check_together(command, settings)
+    if command == "serve" and not (settings.api_key or settings.api_keys_file):
+        refuse_intended_key(environ)
     return command, settings
+
+
+def _defaults(line: CommandLine, environ: Mapping[str, str]) -> Iterator[Given]:
+    """Those that depend on where and how the server is started."""
+    if line.model and line.command in ("serve", "batch"):
+        yield Given("model_name", line.model, "Without --model_name, the model's name")
+    if line.model and line.command == "serve":
+        yield Given("http_port", "8000", "vLLM's port")
+    if environ.get("KUBERNETES_SERVICE_HOST") and line.command == "serve":
+        yield Given("host", "0.0.0.0", "KUBERNETES_SERVICE_HOST")  # for probes and the Service
 
 
 def parse_log_settings(argv: Sequence[str], environ: Mapping[str, str]) -> Settings:
     """Only the log's settings, and never an error: a bad flag must be reported somewhere too."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("log_format", "log_level", "termination_log"):
+    for name in ("log_format", "termination_log"):
         variable = environ.get(PREFIX + name.upper(), "")
         parser.add_argument(f"--{name}", action="extend", nargs="*", default=[variable])
     flags, _ = parser.parse_known_args(list(respell(list(map(clean, argv)))))

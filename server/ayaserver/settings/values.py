@@ -49,7 +49,7 @@ def tokens(text: str) -> int | None:
     """A count of tokens. As in vLLM, k is 1000, K is 1024, and -1 means auto."""
     if text.lower() in ("auto", "-1"):
         return None
-    unit = {"k": 1000, "K": 1024}.get(text[-1])
+    unit = {"k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}.get(text[-1])
     number = round(_number(text[:-1]) * unit, 6) if unit else _number(text)
     if not (1 <= number < 2**31 and number.is_integer()):
         raise ValueError("a positive whole number of tokens, or auto")
