@@ -187,7 +187,9 @@ def test_another_flags_value_may_hold_spaces():
 
 
 def test_secrets_are_never_shown():
-    settings = settings_of("--api_key sesame --hf-token sesame --token sesame", AYASERVER_API_KEY="sesame2")
+    settings = settings_of(
+        "--api_key sesame --hf-token sesame --token sesame", AYASERVER_API_KEY="sesame2"
+    )
     assert pickle.loads(pickle.dumps(settings)).api_key == "sesame"
     shown = [
         repr(settings),
@@ -230,7 +232,18 @@ def test_a_bad_flag_is_reported_in_the_chosen_format_and_the_termination_log(tmp
 
 
 VALUES = st.text(max_size=6) | st.sampled_from(["1", "-1", "nan", "infk", "1e999", "k", "true"])
-NAMES = st.sampled_from([*FLAGS, *sorted(other_servers.FOREIGN_FLAGS), "no_json", "no_uds", "model", "config", "override_generation_config.a", "x"])
+NAMES = st.sampled_from(
+    [
+        *FLAGS,
+        *sorted(other_servers.FOREIGN_FLAGS),
+        "no_json",
+        "no_uds",
+        "model",
+        "config",
+        "override_generation_config.a",
+        "x",
+    ]
+)
 
 
 @given(st.lists(st.tuples(NAMES, VALUES), max_size=3), st.dictionaries(NAMES, VALUES, max_size=2))

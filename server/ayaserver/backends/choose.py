@@ -10,7 +10,7 @@ from ayaserver.hardware.cards import Hardware
 from ayaserver.logs import event, log
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.remedies import plan_with_remedies
-from ayaserver.settings import Settings, refuse_vllm_args
+from ayaserver.settings import Settings, refuse_vllm_args, tuning_notice, vllm_only_flags
 
 INSTALL_VLLM = (
     "Use the ayaserver image, which has it, or run: pip install 'ayaserver[vllm]'. "
@@ -29,11 +29,8 @@ def create_backend(settings: Settings, checkpoint: Checkpoint) -> Backend:
         return VllmBackend(settings, checkpoint)
     from ayaserver.backends.torch import TorchBackend
 
-    if settings.vllm_args:  # only those for LoRA get this far
-        log.warning(
-            "%s has no effect: the torch backend makes room for all of --lora_modules.",
-            " ".join(settings.vllm_args),
-        )
+    if notice := tuning_notice(settings):
+        log.info(notice)
     return TorchBackend(settings, checkpoint)
 
 
@@ -43,7 +40,7 @@ def choose_backend(
     """Return the backend's name and the reason, or refuse what that backend cannot serve."""
     if reason := why_vllm(settings, checkpoint):
         return "vllm", reason
-    refuse_vllm_args(settings)  # more often a slip than a wish for vLLM, so they never decide
+    refuse_vllm_args(settings)  # more often a slip than a wish for vLLM, so they do not decide
     if settings.backend == "torch":
         return "torch", "--backend torch asks for it"
     return "torch", "it covers this model and these settings"
@@ -80,6 +77,7 @@ def _torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
         for name, asked in vllm_only.items()
         if asked
     ]
+    reasons += [f"only vLLM has {flag}" for flag in vllm_only_flags(settings)]
     if checkpoint.unsupported:
         reasons.append(checkpoint.unsupported.rstrip("."))
     return reasons
