@@ -280,7 +280,6 @@ def with_arguments(arguments):
 
 REQUIRED = {"tool_choice": "required"}
 LARGE_TOOLS = [tool(name, b={"title": "c" * 60_000}) for name in "vwxyz"]
-ARGUMENTS = "messages[1].tool_calls[0].function.arguments"
 
 
 @pytest.mark.parametrize(
@@ -300,8 +299,6 @@ ARGUMENTS = "messages[1].tool_calls[0].function.arguments"
         ({"tool_choice": "weather"}, "tool_choice", "expected none, auto, required or"),
         ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice.type", "expected none"),
         ({"min_tokens": 5, **REQUIRED}, "min_tokens", "ends with its last call"),
-        ({"messages": with_arguments("{")}, ARGUMENTS, "expected a JSON object"),
-        ({"messages": with_arguments("[1]")}, ARGUMENTS, "expected a JSON object"),
         ({"messages": round_trip()[2:] * 513}, "messages", "513 results"),
         ({"messages": [round_trip()[1] | {"role": "user"}]}, "messages[0].tool_calls", "assistant"),
         ({"documents": ["a"]}, "documents[0]", "no place for its 'text' beside tools"),

@@ -42,11 +42,11 @@ def test_a_streamed_call_and_its_result_make_a_round_trip(api):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_schema_that_cannot_be_enforced_gets_a_400(api, stream):
-    tools = [tool("weather", days={"type": "array", "uniqueItems": True})]
+    tools = [tool("weather", days={"type": "array", "contains": {}})]
     reply = api.post(messages=QUESTION, tools=tools, tool_choice=NAMED, stream=stream)
     error = reply.json()["error"]
     assert (reply.status_code, error["param"], error["code"]) == (400, "tools", "invalid_schema")
-    assert "uniqueItems" in error["message"]
+    assert "tool 'weather', 'contains' in the property 'days'" in error["message"]
 
 
 def test_a_variable_that_the_template_does_not_read_is_named_in_a_header(api):

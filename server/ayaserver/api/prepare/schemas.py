@@ -1,4 +1,4 @@
-"""A JSON schema's stated limits. Whether it can be enforced is for the backend to try."""
+"""A JSON schema's stated limits, and its form for a grammar. The backend has the last word."""
 
 import json
 from collections.abc import Iterator
@@ -6,19 +6,29 @@ from typing import Any
 
 from ayaserver.api import integers, limits
 from ayaserver.api.refusals import invalid_schema
+from ayaserver.text.schemas.rewrite import KeywordError, enforceable
 
 _COUNTS = ("minItems", "maxItems")
 
 
-def schema_text(schema: dict[str, Any], field: str) -> str:
-    """The schema as JSON text, unless it is past a limit, which spares it a trial."""
+def schema_text(schema: dict[str, Any], field: str, tool: str | None = None) -> str:
+    """The schema for a grammar, unless it is past a limit, which spares it a trial."""
+    where = "" if tool is None else f"in the tool {tool!r}, "
     if "x-guidance" in schema:
-        raise invalid_schema(field, "'x-guidance' options are not supported")
-    text = json.dumps(integers.in_schema(schema), ensure_ascii=False, separators=(",", ":"))
-    for count, limit, what in _sizes(text, schema):
+        raise invalid_schema(field, f"{where}'x-guidance' options are not supported")
+    schema = integers.in_schema(schema)
+    for count, limit, what in _sizes(_as_text(schema), schema):
         if count > limit:
-            raise invalid_schema(field, f"the schema has {count} {what}, and the limit is {limit}")
-    return text
+            problem = f"the schema has {count} {what}, and the limit is {limit}"
+            raise invalid_schema(field, where + problem)
+    try:
+        return _as_text(enforceable(schema))
+    except KeywordError as error:
+        raise invalid_schema(field, f"{where}{error}") from None
+
+
+def _as_text(schema: dict[str, Any]) -> str:
+    return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
 
 
 def _sizes(text: str, schema: dict[str, Any]) -> Iterator[tuple[float, int, str]]:

@@ -40,7 +40,7 @@ def with_calls(grammar: Grammar, request: Request, chat: Chat, tokenizer: Tokeni
     require_free_ending(request, "With this 'tool_choice', the answer ends with its last call.")
     if grammar.lark:
         raise invalid("tool_choice", f"it requires a call, which '{grammar.field}' bars")
-    texts = {name: schema_text(schema, "tools") for name, schema in _callable(tools).items()}
+    texts = {name: schema_text(each, "tools", name) for name, each in _callable(tools).items()}
     size = sum(len(text.encode()) for text in texts.values())
     if size > limits.TOOL_SCHEMA_BYTES:
         problem = f"the schemas have {size} bytes, and the limit is {limits.TOOL_SCHEMA_BYTES}"
@@ -100,5 +100,10 @@ def _callable(tools: Tools) -> dict[str, dict[str, Any]]:
 
 def _filled_in(tool: dict[str, Any]) -> dict[str, Any]:
     function = {key: value for key, value in tool["function"].items() if value is not None}
-    function["parameters"] = function.get("parameters") or _NO_PARAMETERS
+    parameters = dict(function.get("parameters") or _NO_PARAMETERS)
+    if parameters.get("required", ()) is None:
+        del parameters["required"]
+    if parameters.get("properties", ()) is None:
+        parameters["properties"] = {}
+    function["parameters"] = parameters
     return tool | {"function": function}
