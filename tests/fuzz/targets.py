@@ -10,7 +10,7 @@ import yaml
 
 from ayaserver.api.formats import CHAT, COMPLETIONS, PREDICT
 from ayaserver.api.http.body import parse_body
-from ayaserver.api.openai.fields import KNOWN
+from ayaserver.api.openai.foreign import KNOWN
 from ayaserver.api.openai.writer import encode
 from ayaserver.api.prepare.served import ServedModel
 from ayaserver.checkpoint.checkpoint import open_checkpoint

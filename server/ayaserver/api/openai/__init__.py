@@ -1,1 +1,1 @@
-"""One reader and one writer for each wire format. Wire types end here."""
+"""OpenAI's wire formats, each a reader and a writer. Wire types end here."""

@@ -3,96 +3,72 @@
 import difflib
 import json
 import re
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
 from ayaserver.api import integers
-from ayaserver.api.refusals import unsupported
+from ayaserver.api.openai.foreign import INNER_INSTEAD, INNER_TAGS, INSTEAD, KNOWN, NEUTRAL, TAGS
+from ayaserver.api.refusals import invalid, unsupported
+from ayaserver.api.request import ReasoningEffort
 from ayaserver.errors import RequestError
 
 S = TypeVar("S", bound=msgspec.Struct)
 
-# These tag a request, and have no bearing on its answer.
-TAGS = frozenset({
-    "include_reasoning", "metadata", "parallel_tool_calls", "prompt_cache_key",
-    "prompt_cache_options", "prompt_cache_retention", "request_id", "service_tier",
-})  # fmt: skip
-
-_INSTEAD = {
-    "best_of": "Use 'n' with 'logprobs', and choose among the answers.",
-    "prompt_logprobs": "On the completions route, use 'echo' with 'logprobs'.",
-    "do_sample": "Set 'temperature' to 0 for greedy decoding.",
-    "num_return_sequences": "Use 'n'.",
-    "eos_token_id": "Use 'stop_token_ids'.",
-    "random_seed": "Use 'seed'.",
-    "chat_template": "Only the server's --chat_template can replace the model's template.",
-    **dict.fromkeys(("messages", "tools", "documents"), "Send them to the chat completions route."),
-    **dict.fromkeys(("functions", "function_call"), "Use 'tools' and 'tool_choice'."),
-    "prompt": "Send it to the completions route, or use 'messages'.",
-    **dict.fromkeys(("max_new_tokens", "max_length", "max_output_tokens"), "Use 'max_tokens'."),
-    **dict.fromkeys(("result_length", "n_predict", "num_predict"), "Use 'max_tokens'."),
-    **dict.fromkeys(("min_new_tokens", "min_length"), "Use 'min_tokens'."),
-    **dict.fromkeys(("stop_sequences", "stop_strings"), "Use 'stop'."),
-    **dict.fromkeys(("bad_words", "bad_words_ids", "suppress_tokens"), "Use 'logit_bias'."),
-    **dict.fromkeys(("parameters", "extra_body"), "Put its fields at the top of the body."),
-    **dict.fromkeys(("system", "preamble"), "Send it as a message with the role 'system'."),
-    **dict.fromkeys(
-        ("json_schema", "regex", "grammar", "guided_grammar"),
-        "Use 'structured_outputs' with 'json', 'regex' or 'choice'.",
-    ),
-}
-# Values that ask for nothing, where that is not false, zero or empty.
-_NEUTRAL: dict[str, tuple[object, ...]] = {
-    "num_beams": (1,),
-    "num_return_sequences": (1,),
-    "length_penalty": (1,),
-    "typical_p": (1,),
-    "tool_choice": ("none", "auto"),
-    "function_call": ("none", "auto"),
-    "modalities": (["text"],),
-    "reasoning_effort": ("none",),
-    # For these, even zero or an empty object asks for something.
-    **dict.fromkeys(("add_generation_prompt", "prompt_logprobs", "web_search_options"), ()),
-    **dict.fromkeys(("eos_token_id", "random_seed", "json_schema"), ()),
-    "spaces_between_special_tokens": (True, False),
-}
-# Other servers' settings. Those that a route implements are not looked up here.
-KNOWN = frozenset({
-    *_INSTEAD, *_NEUTRAL,
-    "add_special_tokens", "allowed_token_ids", "audio", "chat_template",
-    "chat_template_kwargs", "continue_final_message", "documents", "early_stopping", "echo",
-    "functions", "guided_decoding_backend", "guided_whitespace_pattern", "kv_transfer_params",
-    "logits_processors", "logprob_token_ids", "max_time", "media_io_kwargs", "mirostat",
-    "mm_processor_kwargs", "moderation", "no_repeat_ngram_size", "penalty_alpha",
-    "prompt_embeds", "repetition_detection", "return_prompt_text", "return_token_ids",
-    "return_tokens_as_token_ids", "store", "structural_tag", "suffix", "thinking_token_budget",
-    "tools", "top_a", "top_logprobs", "use_beam_search", "verbosity", "vllm_xargs",
-})  # fmt: skip
 _UNKNOWN_NAMED = 16
 
 
-def read_fields(kind: type[S], body: dict[str, Any]) -> tuple[S, list[str]]:
-    """Return the typed body, and the names of fields that mean nothing to this server."""
+def read_fields(
+    kind: type[S], body: dict[str, Any], instead: Mapping[str, str] = {}
+) -> tuple[S, list[str]]:
+    """Return the typed body, and the names of fields that mean nothing to this server.
+
+    `instead` is the format's own advice: on a field that it refuses, or on one such as
+    "tools.type", whose value is none of those that it takes.
+    """
     given = _without_nulls(body)
     own = kind.__struct_fields__
-    others = [name for name in given if name not in own and name not in TAGS]
-    for name in others:
-        if name in KNOWN:
-            _require_neutral(name, given)
-    unknown = [name[:64] for name in islice((n for n in others if n not in KNOWN), _UNKNOWN_NAMED)]
-    for name in unknown:
-        _refuse_misspelling(name, own)
-    return convert(given, kind), unknown
+    unknown = []
+    for name in (name for name in given if name not in own and name not in TAGS):
+        if name in KNOWN or name in instead:
+            _require_neutral(name, given, instead)
+        elif len(unknown) < _UNKNOWN_NAMED:
+            _refuse_misspelling(name[:64], own)
+            unknown.append(name[:64])
+    typed = convert(given, kind, instead=instead)
+    inner = (each for name in own for each in _inner(getattr(typed, name), given.get(name), name))
+    return typed, list(dict.fromkeys([*unknown, *inner]))[:_UNKNOWN_NAMED]
 
 
-def convert(given: dict[str, Any], kind: type[S]) -> S:
+def convert(
+    given: dict[str, Any], kind: type[S], *, at: str = "", instead: Mapping[str, str] = {}
+) -> S:
+    """`at` is what the body has before each field's name."""
     given = integers.in_fields(given, kind)
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
-        raise _explain(error, given) from None
+        raise _explain(error, given, at, instead) from None
+
+
+def _inner(typed: Any, given: Any, place: str) -> Iterator[str]:
+    """The names, without indexes, of what typing has left out of a message, a part or the like."""
+    if isinstance(typed, list) and typed and isinstance(typed[0], msgspec.Struct):
+        for index, pair in enumerate(zip(typed, given, strict=True)):
+            yield from _inner(*pair, f"{place}[{index}]")
+    elif isinstance(typed, msgspec.Struct) and given:
+        for name, value in given.items():
+            if name in typed.__struct_fields__:
+                yield from _inner(getattr(typed, name), value, f"{place}.{name}")
+            elif value and name in INNER_INSTEAD:
+                raise unsupported(f"{place}.{name}", INNER_INSTEAD[name])
+            elif value and name not in INNER_TAGS and name != typed.__struct_config__.tag_field:
+                yield f"{_without_indexes(place)}.{name[:64]}"
+
+
+def _without_indexes(path: str) -> str:
+    return re.sub(r"\[\d+\]", "", path)
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -105,15 +81,15 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _require_neutral(name: str, given: dict[str, Any]) -> None:
+def _require_neutral(name: str, given: dict[str, Any], instead: Mapping[str, str]) -> None:
     value = given[name]
-    neutral = value in _NEUTRAL[name] if name in _NEUTRAL else not value
+    neutral = value in NEUTRAL[name] if name in NEUTRAL else not value
     if name == "best_of":
         neutral = value in (1, given.get("n"))
     elif name == "do_sample":
         neutral = value == (given.get("temperature") != 0)
     if not neutral:
-        raise unsupported(name, _INSTEAD.get(name, "Leave it out."))
+        raise unsupported(name, instead.get(name) or INSTEAD.get(name, "Leave it out."))
 
 
 def _refuse_misspelling(name: str, own: tuple[str, ...]) -> None:
@@ -122,7 +98,9 @@ def _refuse_misspelling(name: str, own: tuple[str, ...]) -> None:
         raise RequestError(message, param=name, code="unknown_parameter")
 
 
-def _explain(error: msgspec.ValidationError, given: dict[str, Any]) -> RequestError:
+def _explain(
+    error: msgspec.ValidationError, given: dict[str, Any], at: str, instead: Mapping[str, str]
+) -> RequestError:
     """Reword "Expected `int` >= 1 - at `$.n`" with the value that was given."""
     problem, found, path = str(error).rpartition(" - at `$.")
     if not found:
@@ -133,6 +111,8 @@ def _explain(error: msgspec.ValidationError, given: dict[str, Any]) -> RequestEr
     value: Any = given
     for key, index in re.findall(r"(\w+)|\[(\d+)\]", path):
         value = value[key] if key else value[int(index)]
+    if problem.startswith("invalid") and (advice := instead.get(_without_indexes(path))):
+        return unsupported(path, f"It is {str(value)[:40]!r}. {advice}")
     if "of length" in problem:
         problem += f", got {len(value)}"
     elif isinstance(value, int | float) and ", got" not in problem:
@@ -145,6 +125,8 @@ def _explain(error: msgspec.ValidationError, given: dict[str, Any]) -> RequestEr
         problem = "expected text, json_object or json_schema"
     elif problem.startswith("invalid") and path.startswith("tool_choice"):
         problem = 'expected none, auto, required or {"type": "function", "function": {"name": ...}}'
-    elif "enum" in problem and path.endswith(".type"):
-        problem = f"expected {'object' if path.endswith('parameters.type') else 'function'}"
-    return RequestError(f"Invalid '{path}': {problem}.", param=path, code="invalid_value")
+    elif "enum" in problem and path.endswith("effort"):
+        problem = f"expected one of {', '.join(get_args(ReasoningEffort))}"
+    elif "enum" in problem and path.endswith("type"):
+        problem = f"expected {'object' if path == 'type' else 'function'}"
+    return invalid(at + path, problem)

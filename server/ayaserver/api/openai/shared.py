@@ -18,6 +18,7 @@ Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Bias = Annotated[float, Meta(ge=-100, le=100)]
 Alternatives = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
 Stop = Annotated[str, Meta(min_length=1, max_length=limits.STOP_LENGTH)]
+Stops = Annotated[list[Stop], Meta(max_length=limits.STOP_STRINGS)]
 
 
 class StreamOptions(Struct, forbid_unknown_fields=True):
@@ -59,7 +60,7 @@ class SharedBody(Struct, kw_only=True):
     frequency_penalty: Penalty = 0.0
     repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
     logit_bias: Annotated[dict[str, Bias], Meta(max_length=limits.LOGIT_BIASES)] = {}
-    stop: Stop | Annotated[list[Stop], Meta(max_length=limits.STOP_STRINGS)] = []
+    stop: Stop | Stops = []
     stop_token_ids: Annotated[list[int], Meta(max_length=limits.STOP_TOKEN_IDS)] = []
     include_stop_str_in_output: bool = False
     ignore_eos: bool = False

@@ -10,7 +10,7 @@ from ayaserver.api.refusals import invalid_schema, unsupported
 from ayaserver.api.request import Constraint
 from ayaserver.errors import RequestError
 
-_ANY_OBJECT = {"type": "object"}
+ANY_OBJECT = {"type": "object"}
 _NOT_BUILT = {
     "grammar": "Use 'json', 'regex' or 'choice'.",
     "structural_tag": "Use 'tools'.",
@@ -35,7 +35,7 @@ class ResponseFormat(Struct, forbid_unknown_fields=True):
             problem = "'json_schema' must be given if, and only if, 'type' is 'json_schema'"
             raise invalid_schema("response_format", problem)
         if self.type != "text":
-            given = self.json_schema or JsonSchema(_ANY_OBJECT)
+            given = self.json_schema or JsonSchema(ANY_OBJECT)
             yield Constraint("response_format", given.schema, description=given.description)
 
 
@@ -59,7 +59,7 @@ class StructuredOutputs(Struct, forbid_unknown_fields=True):
         if self.json is not None:
             yield Constraint(f"{prefix}json", schema=_parsed(self.json, f"{prefix}json"))
         if self.json_object:
-            yield Constraint(f"{prefix}json_object", schema=_ANY_OBJECT)
+            yield Constraint(f"{prefix}json_object", schema=ANY_OBJECT)
         if self.regex is not None:
             yield Constraint(f"{prefix}regex", regex=self.regex)
         if self.choice is not None:

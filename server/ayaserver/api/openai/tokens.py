@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from ayaserver.api import limits
 from ayaserver.api.openai.chat import ChatBody, chat_request
 from ayaserver.api.openai.completions import CompletionBody, completion_request
-from ayaserver.api.openai.fields import convert, read_fields
+from ayaserver.api.openai.fields import read_fields
 from ayaserver.api.openai.writer import encode
 from ayaserver.api.prepare.served import ServedModel
 from ayaserver.api.request import Request
@@ -52,8 +52,7 @@ def _write_tokens(with_names: bool, tokens: list[int], model: ServedModel) -> by
 
 def read_detokenize(given: dict[str, Any]) -> tuple[DetokenizeBody, list[str]]:
     """Return the body, and the names of fields that mean nothing to this server."""
-    unknown = [name for name in given if name not in DetokenizeBody.__struct_fields__]
-    return convert(given, DetokenizeBody), unknown
+    return read_fields(DetokenizeBody, given)
 
 
 def write_text(text: str) -> bytes:

@@ -11,10 +11,11 @@ from ayaserver.api.deltas import Delta, Scored, Usage
 from ayaserver.api.openai.shared import SharedBody, StreamOptions
 from ayaserver.api.wire import ReplyContext
 from ayaserver.errors import RequestError
+from ayaserver.text.decoding import Vocabulary
 
 B = TypeVar("B", bound=SharedBody)
 
-_DONE = b"data: [DONE]\n\n"
+DONE = b"data: [DONE]\n\n"
 IMPOSSIBLE = -9999.0  # JSON has no minus infinity
 _LEAST_SUM = -1e30  # a long label can rightly score less than that
 
@@ -28,6 +29,26 @@ def event(payload: object) -> bytes:
         for separator in "\x85\u2028\u2029":
             data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
     return b"data: %b\n\n" % data
+
+
+def named_event(name: str, **fields: Any) -> bytes:
+    return b"event: %b\n%b" % (name.encode(), event({"type": name, **fields}))
+
+
+def token_logprobs(scored: Sequence[Scored], vocabulary: Vocabulary) -> list[dict[str, Any]]:
+    def described(token: int, logprob: float) -> dict[str, Any]:
+        return {
+            "token": vocabulary.printable(token),
+            "logprob": max(logprob, IMPOSSIBLE),
+            "bytes": list(vocabulary.piece(token)),
+        }
+
+    return [
+        described(entry.token, entry.logprobs.chosen)
+        | {"top_logprobs": [described(*pair) for pair in entry.logprobs.top]}
+        for entry in scored
+        if entry.logprobs
+    ]
 
 
 def error_body(error: RequestError) -> dict[str, Any]:
@@ -72,11 +93,11 @@ class ChoicesWriter(ABC, Generic[B]):
 
     def ending(self) -> bytes:
         if not self._options.include_usage:
-            return _DONE
-        return event(self._head | {"choices": [], "usage": self._final_usage()}) + _DONE
+            return DONE
+        return event(self._head | {"choices": [], "usage": self._final_usage()}) + DONE
 
     def failure(self, error: RequestError) -> bytes:
-        return event(error_body(error)) + _DONE
+        return event(error_body(error)) + DONE
 
     @abstractmethod
     def _whole_content(self, answer: Delta) -> dict[str, Any]: ...

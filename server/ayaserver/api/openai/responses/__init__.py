@@ -1,0 +1,1 @@
+"""The Responses API, after the Open Responses specification. It stores nothing."""
