@@ -2,16 +2,24 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
+from tokenizers.normalizers import Replace, Sequence
 
 from tests.support.server import running_server
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+CLIENTS = Path(os.environ.get("CLIENTS", ROOT / ".venv/clients"))
+AYA_TEMPLATE = ROOT.parent / "shared/data/chat-templates/aya-expanse-8b.jinja"
+# Nothing leaves the machine: no download, no trace and no list of prices.
+OFFLINE = dict.fromkeys(("HF_HUB_OFFLINE", "OPENAI_AGENTS_DISABLE_TRACING"), "1")
+OFFLINE["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 pytestmark = pytest.mark.timeout(1800)
 
 
@@ -29,16 +37,61 @@ def url(folder):
         assert "ignored_fields" not in server.log()
 
 
-def run(program, *arguments):
+@pytest.fixture(scope="module")
+def as_aya(folder, tmp_path_factory):
+    """SmolLM2 with Aya's own template, whose markers its tokenizer reads as the model's own."""
+    if not AYA_TEMPLATE.exists():
+        pytest.skip("needs Aya's chat template, which is not part of this project")
+    copy = tmp_path_factory.mktemp("as_aya")
+    for name in ("config.json", "model.safetensors"):
+        (copy / name).symlink_to(Path(folder, name))
+    start, end = "<|START_OF_TURN_TOKEN|>", "<|END_OF_TURN_TOKEN|>"
+    text = Path(folder, "tokenizer.json").read_text()
+    tokenizer = Tokenizer.from_str(text.replace("<|im_start|>", start).replace("<|im_end|>", end))
+    roles = {"SYSTEM": "system\n", "USER": "user\n", "CHATBOT": "assistant\n"}
+    tokenizer.normalizer = Sequence([Replace(f"<|{a}_TOKEN|>", b) for a, b in roles.items()])
+    tokenizer.save(str(copy / "tokenizer.json"))
+    config = {"bos_token": "<|endoftext|>", "eos_token": end}
+    (copy / "tokenizer_config.json").write_text(json.dumps(config))
+    (copy / "chat_template.jinja").write_text(AYA_TEMPLATE.read_text())
+    (copy / "generation_config.json").write_text('{"temperature": 0}')
+    with running_server(copy, "--dtype", "float32", "--max_model_len", 2048) as server:
+        yield {
+            "OPENAI_BASE_URL": f"{server.url}/v1",
+            "ANTHROPIC_BASE_URL": server.url,
+            **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "none"),
+        }
+        assert "ignored_fields" not in server.log()
+        assert set(re.findall(r" request .* status=(\d+)", server.log())) == {"200"}  # no retries
+
+
+def run(program, *arguments, cwd=ROOT, env=None):
+    ours = OFFLINE | {"OMP_NUM_THREADS": "1", "TRITON_INTERPRET": "0"} | (env or {})
     done = subprocess.run(
-        [ROOT / ".venv/clients/bin" / program, *arguments],
-        cwd=ROOT,
-        env=os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "TRITON_INTERPRET": "0"},
+        [program if program == "node" else CLIENTS / "bin" / program, *arguments],
+        cwd=cwd,
+        env=os.environ | ours,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
+
+
+@pytest.mark.parametrize(
+    "client", ["openai", "agents", "pydantic_ai", "langchain", "litellm", "anthropic", "vercel"]
+)
+def test_a_client_with_its_defaults(as_aya, client):
+    if client == "vercel":
+        script = ("--input-type=module", "--eval", (HERE / "vercel/use.js").read_text())
+        printed = run("node", *script, cwd=CLIENTS / "vercel", env=as_aya)
+    else:
+        printed = run("python", HERE / "use_defaults.py", client, env=as_aya)
+    seen = json.loads(printed.splitlines()[-1])
+    print(f"\n{client}: {seen}", end="")
+    assert "Paris" in seen["chat"] and seen["structured"] == "Paris"
+    assert len(seen["stream"]) > 1 and "".join(seen["stream"]) == seen["chat"]
+    assert seen["asked"] == ["Paris"] and "snow" in seen["answer"]
 
 
 def test_langchain(url):

@@ -70,7 +70,7 @@ def as_anthropic():
 @pytest.mark.parametrize("name", [*TEMPLATES, "aya-expanse-8b", "command-r7b", "Qwen-Qwen3-0.6B"])
 def test_all_three_apis_give_the_same_prompt(name):
     if name not in TEMPLATES and not REAL.exists():
-        pytest.skip("The real chat templates are not here.")
+        pytest.skip("needs real chat templates, which are not part of this project")
     pretrained = with_template(TEMPLATES.get(name) or (REAL / f"{name}.jinja").read_text())
     prompts = []
     for kind, body in {CHAT: as_chat(), RESPONSES: as_response(), MESSAGES: as_anthropic()}.items():
