@@ -1,18 +1,29 @@
 from pathlib import Path
 
 from ayaserver.api import limits
+from ayaserver.api.anthropic.messages import MessagesBody
 from ayaserver.api.formats import CHAT, PREDICT
-from ayaserver.api.openai import fields
+from ayaserver.api.openai.foreign import KNOWN, TAGS
+from ayaserver.api.openai.responses.body import ResponseBody
+from ayaserver.api.openai.templated import TemplatedBody
 from ayaserver.contract import Capacity, Stats
 from ayaserver.metrics import Metrics
 from tests.support.jobs import FIELDS
 
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "api.md").read_text()
 
 
 def test_every_field_is_on_the_page():
     names = {*FIELDS[CHAT], *FIELDS[PREDICT]}
-    assert {name for name in names | fields.KNOWN | fields.TAGS if f"`{name}`" not in PAGE} == set()
+    assert {name for name in names | KNOWN | TAGS if f"`{name}`" not in PAGE} == set()
+
+
+def test_the_other_apis_fields_are_on_their_pages():
+    for file, body in {"responses.md": ResponseBody, "anthropic.md": MessagesBody}.items():
+        page = (DOCS / file).read_text()
+        own = set(body.__struct_fields__) - set(TemplatedBody.__struct_fields__)
+        assert {name for name in own if f"`{name}`" not in page} == set()
 
 
 def test_every_limit_is_on_the_page():

@@ -19,3 +19,16 @@ def test_the_recipes_run_as_printed(smollm2, monkeypatch):
     assert names["schema"]["type"] == "object"  # else a text or a number would fit it
     assert names["person"] == {"name": "Marie Curie", "year_of_birth": 1867}
     assert "1923" in names["answer"]
+
+    def count(text):
+        return smollm2.http.post("/tokenize", json={"prompt": text}).json()["count"]
+
+    article, size = names["long_article"], names["size"]
+    assert count(article) > 3 * (3 * size)  # three contexts
+    assert "Nile" in names["long_summary"]
+    for text in (article, "尼罗河向北流经埃及🐊" * 30):
+        parts = list(names["sections"](text, size))
+        assert "".join(parts) == text and max(map(count, parts)) <= size + 3
+    parts = list(names["sections"](article, size))
+    assert all(part.endswith("farms.\n\n") for part in parts)
+    assert len(names["long_translation"].split("\n\n")) >= len(parts)

@@ -4,6 +4,7 @@ from transformers import AutoTokenizer
 pytestmark = pytest.mark.only_on("torch")  # no backend takes part
 
 HELLO = [{"role": "user", "content": "Grüße"}]
+OFFSETS = {"prompt": "x世🐊y", "return_offsets": True}
 TOOLS = [{"type": "function", "function": {"name": "now", "parameters": {"type": "object"}}}]
 
 
@@ -20,6 +21,12 @@ def test_a_text_goes_there_and_back(api, api_checkpoint, prefix):
     }
     back = api.http.post(f"{prefix}/detokenize", json={"model": "tiny", "tokens": ids})
     assert back.json() == {"prompt": tokenizer.bos_token + text}
+
+
+def test_offsets_are_in_whole_characters(api):
+    reply = api.http.post("/tokenize", json=OFFSETS).json()
+    assert reply["offsets"] == [[0, 0], [0, 1], *[[1, 2]] * 3, *[[2, 3]] * 4, [3, 4]]
+    assert len(reply["tokens"]) == len(reply["offsets"])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +50,9 @@ def test_a_chat_counts_as_it_would_be_answered(api, more):
         ("/tokenize", {}, 400, "prompt"),
         ("/tokenize", {"prompt": "a", "model": "other"}, 404, "model"),
         ("/tokenize", {"prompt": "a" * 600_000}, 400, "prompt"),
-        ("/tokenize", {"messages": HELLO, "documents": ["Dropped"]}, 400, "documents[0]"),
+        ("/tokenize", {"messages": HELLO, "return_offsets": True}, 400, "return_offsets"),
+        ("/tokenize", OFFSETS | {"truncate_prompt_tokens": 1}, 400, "return_offsets"),
+        ("/detokenize", {"tokens": [1], "skip_special_tokens": True}, 400, "skip_special_tokens"),
         ("/tokenize", {"messages": HELLO, "chat_template": "x"}, 400, "chat_template"),
         ("/detokenize", {"tokens": [-1]}, 400, "tokens"),
         ("/detokenize", {"tokens": [10**30]}, 400, "tokens"),
