@@ -37,4 +37,5 @@ def test_every_metric_is_on_the_page():
     metrics.watch(Stats, Capacity(max_model_len=1, kv_block_tokens=1, kv_blocks=1))
     ours = [each.name for each in metrics.collect() if each.name.startswith(("vllm", "ayaserver"))]
     assert len(ours) > 10
-    assert [name for name in ours if f"`{name}" not in PAGE] == []
+    page = (DOCS / "monitoring.md").read_text()
+    assert [name for name in ours if f"`{name}" not in page] == []

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from ayaserver.api.formats import CHAT, COMPLETIONS, PREDICT
+from ayaserver.api.formats import CHAT, COMPLETIONS, MESSAGES, PREDICT, RESPONSES
 from ayaserver.api.http.body import parse_body
 from ayaserver.api.openai.foreign import KNOWN
 from ayaserver.api.openai.writer import encode
@@ -32,9 +32,31 @@ _SCHEMA = {"type": "object", "properties": {"a": {"type": "array", "maxItems": 2
 _CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": []}'}}
 _TURN = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
 _TOOLS = [{"type": "function", "function": {"name": "f", "parameters": _SCHEMA}}]
-_HISTORY = [{"role": "assistant", "tool_calls": [_CALL]}, {"role": "tool", "content": "1"}]
+_HISTORY = [
+    {"role": "assistant", "tool_calls": [_CALL]},
+    {"role": "tool", "tool_call_id": "1", "content": "1"},
+]
 _FORMAT = {"type": "json_schema", "json_schema": {"name": "a", "schema": _SCHEMA}}
+_ITEMS = [
+    _TURN,
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+    {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "1", "output": "1"},
+]
+_BLOCKS = [
+    _TURN,
+    {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "1"}]},
+]
+_FLAT_FORMAT = {"format": {"type": "json_schema", "schema": _SCHEMA}}
 _BODIES = [
+    (RESPONSES, {"input": _ITEMS, "tools": [{"type": "function", **_TOOLS[0]["function"]}]}),
+    (RESPONSES, {"input": "a", "text": _FLAT_FORMAT, "reasoning": {"effort": "low"}}),
+    (MESSAGES, {"messages": _BLOCKS, "tools": [{"name": "f", "input_schema": _SCHEMA}]}),
+    (
+        MESSAGES,
+        {"messages": [_TURN], "output_config": _FLAT_FORMAT, "thinking": {"type": "adaptive"}},
+    ),
     (COMPLETIONS, {"prompt": ["a", "b"], "logit_bias": {"5": 1}, "stop": ["x"], "n": 2}),
     (COMPLETIONS, {"prompt": [[1, 2]], "echo": True, "logprobs": 1, "max_tokens": 0}),
     (COMPLETIONS, {"prompt": "a", "structured_outputs": {"choice": ["a", "b"]}}),

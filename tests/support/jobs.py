@@ -1,10 +1,12 @@
 """From a body to its job, as the service does it for a caller without a key."""
 
+from ayaserver.api.anthropic.messages import MessagesBody
 from ayaserver.api.callers import UNNAMED
-from ayaserver.api.formats import CHAT, COMPLETIONS, PREDICT
+from ayaserver.api.formats import CHAT, COMPLETIONS, MESSAGES, PREDICT, RESPONSES
 from ayaserver.api.openai.chat import ChatBody
 from ayaserver.api.openai.completions import CompletionBody
 from ayaserver.api.openai.predict import PredictBody
+from ayaserver.api.openai.responses.body import ResponseBody
 from ayaserver.api.prepare.jobs import make_job
 from ayaserver.api.prepare.sampling import Owner
 
@@ -12,6 +14,8 @@ FIELDS = {
     COMPLETIONS: CompletionBody.__struct_fields__,
     PREDICT: PredictBody.__struct_fields__,
     CHAT: ChatBody.__struct_fields__,
+    RESPONSES: ResponseBody.__struct_fields__,
+    MESSAGES: MessagesBody.__struct_fields__,
 }
 
 
