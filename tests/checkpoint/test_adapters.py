@@ -5,16 +5,20 @@ import json
 import shutil
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from ayaserver.backends.child import ChildBackend
 from ayaserver.backends.choose import choose_backend
 from ayaserver.backends.vllm import VllmBackend
 from ayaserver.backends.vllm.adapters import lora_flags
+from ayaserver.checkpoint.adapter_keys import with_usual_keys
 from ayaserver.checkpoint.checkpoint import open_checkpoint
+from ayaserver.contract import Sampling
 from ayaserver.errors import StartupError
 from ayaserver.settings import Settings, parse
 from tests.support.adapters import make_adapter
 from tests.support.checkpoints import CHAT_TEMPLATE, make_checkpoint
+from tests.support.engine import generate, make_engine
 from tests.support.simulated_gpu import SMALL
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -195,3 +199,29 @@ def test_an_adapters_fingerprint_follows_its_weights_and_its_scale(base, sound, 
     assert of(adapter) == of(sound) != of(make_adapter(base, tmp_path / "other", seed=1))
     edit(adapter, lora_alpha=3)
     assert of(adapter) != of(sound)
+
+
+@pytest.mark.parametrize(
+    ("usual", "saved"),
+    [
+        ("base_model.", "_orig_mod.base_model."),
+        ("model.model.", "model._orig_mod.model."),
+        (".weight", ".default.weight"),
+    ],
+)
+def test_keys_that_a_trainer_extended_load(base, sound, adapter, tmp_path, usual, saved):
+    def logprobs(folder):
+        engine = make_engine(base, lora_modules=(("a", str(folder)),))
+        job = [1, 7, 9], Sampling(max_tokens=0, prompt_logprobs=0, adapter="a")
+        return generate(engine, job)[0].prompt_logprobs
+
+    tensors = load_file(sound / WEIGHTS)
+    extended = {name.replace(usual, saved): tensor for name, tensor in tensors.items()}
+    save_file(extended, adapter / WEIGHTS)
+    assert logprobs(adapter) == logprobs(sound)
+    for_vllm = with_usual_keys(opened(base, adapter).adapters[0], tmp_path / "copy").folder
+    copied = load_file(for_vllm / WEIGHTS)
+    assert copied.keys() == tensors.keys() and all(copied[n].equal(tensors[n]) for n in tensors)
+    save_file(extended | {n: tensor.clone() for n, tensor in tensors.items()}, adapter / WEIGHTS)
+    with pytest.raises(StartupError, match="more than one adapter"):
+        opened(base, adapter)

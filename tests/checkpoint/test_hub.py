@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from tests.support.adapters import make_adapter
 from tests.support.checkpoints import make_checkpoint
 
 COMMITS = {"main": "a" * 40, "v2": "b" * 40}
@@ -30,13 +31,20 @@ try:
 except StartupError as error:
     sys.exit(f"refused: {error}")
 print(found.folder.name, found.tokenizer_folder.name, len(found.shards))
+for adapter in found.adapters:
+    print(adapter.folder.name, adapter.chat_template)
 """
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, words = self.server, unquote(self.path.partition("?")[0]).split("/")
+        if hub.failures and words[-1] == "config.json":
+            hub.failures -= 1
+            return self.reply(503)
         if words[1:3] == ["api", "models"]:
+            if hub.lists_nothing:
+                return self.reply(403)
             sizes = {name: len(data) for name, data in hub.files.items()} | hub.claimed_sizes
             if words[5:6] == ["tree"]:
                 tree = [{"type": "file", "path": n, "size": s, "oid": n} for n, s in sizes.items()]
@@ -87,6 +95,7 @@ def hub(files, tmp_path):
     unwanted = ["pytorch_model.bin", "consolidated.safetensors", "modeling.py", "README.md"]
     server.files = files | dict.fromkeys(unwanted, b"unwanted")
     server.fetched, server.claimed_sizes, server.gated = set(), {}, False
+    server.failures, server.lists_nothing = 0, False
 
     def open_model(env=None, **flags):
         own = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
@@ -172,3 +181,25 @@ def test_a_wrong_name_or_no_network_is_explained(hub):
     assert "org/other was not found" in hub.open_model(model_id="org/other")
     assert "use --model_dir" in hub.open_model(model_id="/mnt/models/aya")
     assert "Cannot download org/model" in hub.open_model(env={"HF_HUB_OFFLINE": "1"})
+
+
+def test_an_adapter_is_pinned_to_a_revision_and_brings_its_template(hub, tiny, tmp_path):
+    adapter = make_adapter(tiny(), tmp_path / "adapter")
+    hub.files = {path.name: path.read_bytes() for path in adapter.iterdir()}
+    hub.files["chat_template.jinja"] = b"its own"
+    base = {"model_id": None, "model_dir": str(tiny())}
+    assert f"{COMMITS['v2']} its own" in hub.open_model(
+        **base, lora_modules=[["a", "org/model@v2"]]
+    )
+    assert "no revision 'v3'" in hub.open_model(**base, lora_modules=[["a", "org/model@v3"]])
+
+
+def test_a_password_in_the_endpoint_is_never_shown(hub):
+    def shown(password):
+        return hub.open_model({"HF_ENDPOINT": f"http://me:{password}@127.0.0.1:{hub.server_port}"})
+
+    assert "percent-encoded" in (malformed := shown("secret/secret"))
+    hub.failures, hub.lists_nothing = 2, True
+    output = shown("secret")
+    assert "Retrying" in output and "no list of files" in output
+    assert "secret" not in malformed + output

@@ -61,3 +61,12 @@ def test_a_mistake_is_one_message():
 def test_what_serving_would_refuse_is_refused_here_too():
     assert plan(AYA_32B, "--gpu", "mi210", "--quantization", "fp8").returncode == 0
     assert "gfx90a" in plan(AYA_32B, "--gpu", "mi210", "-q", "fp8", "--backend", "vllm").stderr
+
+
+def test_ayas_shapes_need_neither_a_token_nor_a_network(tmp_path):
+    command = [sys.executable, "-m", "ayaserver", "plan", "--gpu", "mi300x", "--json"]
+    command += ["--model_id", "CohereLabs/aya-expanse-32b"]
+    env = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    printed = json.loads(subprocess.check_output(command, env=env))
+    assert printed["weights_bytes"] == 64_592_953_344
+    assert "shapes that ayaserver ships" in printed["notes"][0]

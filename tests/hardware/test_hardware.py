@@ -174,6 +174,13 @@ def test_half_of_a_large_card_is_no_whole_card(card, aiter):
     assert card_environment(cards.CARDS[card], True)["VLLM_ROCM_USE_AITER"] == aiter
 
 
+@pytest.mark.parametrize(("units", "gib"), [(80, 192), (76, 192), (304, 96)])
+def test_a_card_that_the_table_lacks_is_not_taken_for_another(units, gib):
+    gpu = replace(cards.CARDS["mi300x"][0], compute_units=units, total_bytes=gib * 1024 * MIB)
+    assert cards.identify(gpu) is None
+    assert card_environment([gpu], True)["VLLM_ROCM_USE_AITER"] == "1"
+
+
 def test_an_absent_card_has_its_own_lds_and_compute_units():
     for name, figures in {"gfx950": (160 * 1024, 256), "gfx1100": (64 * 1024, 104)}.items():
         assert tuple(_AbsentCard(name).get_device_properties(0).values()) == figures

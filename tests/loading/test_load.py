@@ -8,7 +8,6 @@ from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.commands import quantize
 from ayaserver.contract import Sampling
 from ayaserver.errors import StartupError
-from ayaserver.loading import reader
 from ayaserver.loading.scan import scan_checkpoint
 from ayaserver.planning.memory import Footprint
 from ayaserver.settings import Settings
@@ -49,13 +48,6 @@ def test_a_bad_tensor_is_named_with_its_file(tiny, tmp_path, change, message, qu
     assert_both_backends_refuse(folder, pattern, quantization)
 
 
-def test_a_layer_that_adds_nothing_only_warns(tiny, tmp_path, caplog):
-    make_engine(
-        changed(tiny(), tmp_path, "model.layers.1.mlp.down_proj.weight", torch.Tensor.zero_)
-    )
-    assert "down_proj.weight" in caplog.text
-
-
 def test_finite_weights_that_overflow_when_run_fail_the_start(tiny, tmp_path):
     folder = changed(tiny(), tmp_path, "model.norm.weight", lambda weight: weight.fill_(6e4))
     with pytest.raises(StartupError, match=r"test run failed.*--dtype bfloat16"):
@@ -85,12 +77,6 @@ def test_quantized_codes_that_were_never_written_are_noticed(tiny, tmp_path):
     tensors[NAME].zero_()  # its scales lie earlier in the file, and survive
     save_file(tensors, shard)
     assert_both_backends_refuse(output, f"{NAME}.*all zeros")
-
-
-def test_a_tensor_that_is_partly_zeros_warns(tiny, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(reader, "SLAB_VALUES", 1)
-    make_engine(changed(tiny(), tmp_path, NAME, lambda weight: weight[100:].zero_()))
-    assert f"{NAME} in" in caplog.text
 
 
 def test_a_tied_model_may_have_a_copy_as_its_head_but_no_other(tiny, tmp_path):

@@ -1,6 +1,8 @@
 """Our quantization and bitsandbytes' own, in both directions."""
 
+import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -237,5 +239,5 @@ def test_quantize_overwrites_nothing_and_does_not_quantize_twice(tiny, tmp_path)
 def test_the_probe_survives_a_library_that_exits(tmp_path, monkeypatch):
     assert probe(DEVICE) is None
     (tmp_path / "bitsandbytes.py").write_text("raise SystemExit('invalid device function')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
     assert probe(DEVICE) == "invalid device function"

@@ -4,7 +4,6 @@ import json
 import logging
 import shutil
 from contextlib import nullcontext
-from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -14,17 +13,16 @@ from safetensors.torch import load_file, save_file
 from ayaserver.backends.choose import choose_backend
 from ayaserver.backends.vllm.rules import refuse_unsupported
 from ayaserver.checkpoint.checkpoint import open_checkpoint
-from ayaserver.contract import Sampling
 from ayaserver.errors import StartupError
 from ayaserver.formats import FORMATS
 from ayaserver.hardware.cards import named
 from ayaserver.loading import reader
 from ayaserver.settings import Quantization, Settings, parse
 from tests.support.checkpoints import make_tokenizer
-from tests.support.engine import generate, make_engine, needs_gpu
+from tests.support.engine import make_engine, needs_gpu
 from tests.support.planning import describe, plan_for
+from tests.support.written import WRITTEN, error
 
-WRITTEN = Path(__file__).parent / "written"
 NAMES = sorted(path.name for path in WRITTEN.iterdir())
 DOWN = "model.layers.0.mlp.down_proj"
 
@@ -51,15 +49,6 @@ def written(tmp_path):
         return folder
 
     return copy
-
-
-def error(folder, engine=None):
-    """The largest distance from the writer's own log-probabilities."""
-    expected = json.loads((folder / "logprobs.json").read_text())
-    job = expected["prompt"], Sampling(max_tokens=0, prompt_logprobs=0)
-    (result,) = generate(engine or make_engine(folder), job)
-    pairs = zip(result.prompt_logprobs, expected["logprobs"], strict=True)
-    return max(abs(ours.chosen - theirs) for ours, theirs in pairs)
 
 
 def qkv(engine):
@@ -187,15 +176,6 @@ def test_damage_is_named_before_loading(written, name, suffix, value, message):
     with pytest.raises(StartupError, match=message) as refusal:
         open_checkpoint(Settings(model_dir=str(written(name, put(suffix, value)))))
     assert f"{DOWN}.{suffix}" in str(refusal.value)
-
-
-@pytest.mark.parametrize("name", ["gptq-ordered", "w4a16", "fp8-tensor"])
-def test_options_in_a_file_of_their_own_are_asked_for(written, name):
-    config = json.loads((path := written(name) / "config.json").read_text())
-    path.with_stem("quantize_config").write_text(json.dumps(config.pop("quantization_config")))
-    path.write_text(json.dumps(config))
-    with pytest.raises(StartupError, match=r"no quantization_config.*quantize_config\.json"):
-        open_checkpoint(Settings(model_dir=str(path.parent)))
 
 
 @pytest.mark.parametrize("name", NAMES)

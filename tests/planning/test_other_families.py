@@ -45,20 +45,21 @@ def test_27_gib_do_not_fit_in_24(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("family", "keys", "cached"),
+    ("family", "keys"),
     [
-        ("olmo2", {}, True),
-        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2}, True),
-        ("gemma2", {"head_dim": 64}, False),  # with sliding windows
+        ("olmo2", {}),
+        ("phi3", {}),
+        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2}),
+        ("gemma2", {"head_dim": 64}),  # with windows that are longer than the context
     ],
 )
-def test_the_config_alone_gives_the_size_of_the_tensors(tmp_path, family, keys, cached):
+def test_the_config_alone_gives_the_size_of_the_tensors(tmp_path, family, keys):
     shard = make_checkpoint(tmp_path, family, **keys) / "model.safetensors"
     size = sum(tensor.nbytes for tensor in load_file(shard).values())
     shard.unlink()
     plan = plan_for(tmp_path)
     assert (plan.partial, plan.weights_bytes) == (True, size)
-    assert plan.devices[0].kv_cache_bytes == cached * 512 * 2 * 2 * 2 * 64 * 4
+    assert plan.devices[0].kv_cache_bytes == 512 * 2 * 2 * 2 * 64 * 4
 
 
 @pytest.mark.parametrize(
@@ -91,3 +92,18 @@ def test_a_family_that_also_reads_images_is_sized(tmp_path, capsys):
     status, fits, size = printed(capsys, tmp_path)
     assert (status, fits) == (1, False)
     assert 26 * GIB < size < 30 * GIB
+
+
+def test_a_sliding_layer_counts_its_window_and_a_step(tmp_path, capsys):
+    keys = {"num_hidden_layers": 48, "num_key_value_heads": 8, "sliding_window": 1024}
+    gemma = QWEN3_14B | keys | {"model_type": "gemma3_text", "max_position_embeddings": 131072}
+    plan = plan_for(write_config(tmp_path, None, **gemma), max_num_batched_tokens=2048)
+    assert plan.devices[0].kv_cache_bytes == (8 * 131072 + 40 * 3072) * 2 * 8 * 128 * 2
+    assert plan.verdict is True
+
+
+def test_an_unknown_kv_cache_is_no_fit(tmp_path, capsys):
+    keys = {"model_type": "deepseek_v3", "num_hidden_layers": 1, "vocab_size": 300}
+    status, fits, size = printed(capsys, write_config(tmp_path, None, **keys))
+    assert (status, fits) == (3, None) and size
+    assert "KV cache is not known" in plan_for(tmp_path).notes[-1]

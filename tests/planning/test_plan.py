@@ -250,3 +250,11 @@ def test_a_plan_adds_up_and_every_remedy_works(tmp_path_factory, folder, tied, f
         changes = {flag[2:]: getattr(typed, flag[2:]) for flag in remedy.flags[::2]}
         again = plan_for(folder, gpus, **flags | changes)
         assert (again.fits, again.kv_cache_tokens) == (True, remedy.kv_cache_tokens)
+
+
+def test_a_context_beyond_the_configs_must_be_allowed():
+    with pytest.raises(StartupError, match="--allow_long_max_model_len"):
+        plan_for(AYA_32B, "mi300x", max_model_len=131072)
+    plan = plan_for(AYA_32B, "mi300x", max_model_len=131072, allow_long_max_model_len=True)
+    assert (plan.fits, plan.max_model_len) == (True, 131072)
+    assert "states 8192" in plan.warnings[0]

@@ -1,14 +1,14 @@
 import json
-from pathlib import Path
 
 from ayaserver.backends.choose import plan_for_backend
 from ayaserver.checkpoint.checkpoint import open_checkpoint
+from ayaserver.checkpoint.shipped import SHAPES
 from ayaserver.hardware.cards import Hardware, named
 from ayaserver.hardware.host import Host
 from ayaserver.settings import Settings
 from ayaserver.units import GIB
 
-MODELS = Path(__file__).parents[2] / "benchmarks" / "models"
+MODELS = SHAPES
 AYA_8B, AYA_32B = MODELS / "aya-expanse-8b", MODELS / "aya-expanse-32b"
 AYA_35B = MODELS / "aya-23-35b"
 HOST = Host(total_bytes=256 * GIB, free_bytes=200 * GIB)

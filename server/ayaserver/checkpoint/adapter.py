@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ayaserver.checkpoint.chat_template import read_chat_template
-from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_FILES, read_adapter
+from ayaserver.checkpoint.peft import ADAPTER_FILES, read_adapter
+from ayaserver.checkpoint.shards import ADAPTER_CONFIG
 from ayaserver.errors import StartupError
 from ayaserver.models.adapters import OWN_ADAPTER, Adapter
 from ayaserver.models.architecture import Architecture
@@ -40,15 +41,18 @@ def find_adapters(
 def _named(settings: Settings, need_weights: bool) -> Iterator[tuple[str, Path]]:
     for name, path in settings.lora_modules:
         folder = Path(path).absolute()
+        model_id, _, revision = path.partition("@")
+        is_hub_name = model_id.count("/") == 1 and path[0] not in "./"
         if folder.is_dir():
             yield name, folder
-        elif path.count("/") == 1 and path[0] not in "./" and not folder.parent.exists():
+        elif is_hub_name and not Path(model_id).parent.exists():
             from ayaserver.checkpoint import hub
 
-            yield name, hub.fetch_adapter(path, weights=need_weights)
+            yield name, hub.fetch_adapter(model_id, revision or None, weights=need_weights)
         else:
             raise StartupError(
                 f"The folder {folder} of the adapter {name!r} "
                 f"{'is a file' if folder.exists() else 'does not exist'}. Give --lora_modules the "
-                f"folder that holds {ADAPTER_CONFIG}, or a name on the Hub."
+                f"folder that holds {ADAPTER_CONFIG}, or a name on the Hub, as OWNER/NAME or "
+                "OWNER/NAME@REVISION."
             )

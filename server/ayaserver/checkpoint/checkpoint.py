@@ -1,12 +1,13 @@
 """Everything that can be known about a checkpoint, and checked, before a weight is read."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ayaserver.checkpoint import shipped
 from ayaserver.checkpoint.adapter import find_adapters
+from ayaserver.checkpoint.denormals import denormal_share
 from ayaserver.checkpoint.facts import (
     is_built_in,
     read_context_length,
@@ -15,17 +16,20 @@ from ayaserver.checkpoint.facts import (
     read_facts,
     read_family,
 )
-from ayaserver.checkpoint.files import check_plain_json, read_json, read_start, unreadable
+from ayaserver.checkpoint.files import read_json, read_start, unreadable
 from ayaserver.checkpoint.fingerprint import fingerprint
+from ayaserver.checkpoint.folders import check_small_files, config_folder, download
+from ayaserver.checkpoint.generation import GenerationDefaults, read_generation_defaults
 from ayaserver.checkpoint.orders import with_orders
 from ayaserver.checkpoint.outline import Outline, read_outline
-from ayaserver.checkpoint.peft import refuse_lone_adapter
+from ayaserver.checkpoint.quantization import options_in_config, options_in_files
 from ayaserver.checkpoint.shards import Headers, check_index, find_shards, read_headers
 from ayaserver.checkpoint.tensors import check_tensors, saved_formats
 from ayaserver.errors import StartupError
 from ayaserver.formats import DENSE, OwnFormat
+from ayaserver.formats.fields import require_known_fields
 from ayaserver.formats.format import FLOATS
-from ayaserver.formats.saved import refuse_mlx, require_own_format, saved_format
+from ayaserver.formats.saved import refuse_mlx, require_own_format, saved_format, saved_method
 from ayaserver.models.adapters import Adapter
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.config import UnsupportedError, count, section
@@ -39,7 +43,7 @@ USE_VLLM = "Use --backend vllm."
 class Checkpoint:
     folder: Path
     tokenizer_folder: Path
-    config: dict[str, Any]  # as saved
+    config: dict[str, Any]  # as saved, but that any quantization options are in quantization_config
     family: str
     architecture: Architecture | None  # also known where only the quantized format is foreign
     unsupported: str | None  # why the torch backend cannot serve it, as a sentence
@@ -55,10 +59,22 @@ class Checkpoint:
     outline: Outline | None = None  # only for `plan`, and only where there is no `architecture`
     adapters: tuple[Adapter, ...] = ()
     fingerprint: str = ""  # of the config and the weights, without any adapter; empty for `plan`
+    options_apart: bool = False  # the quantization options are from a file beside config.json
+    denormal_share: float = 0.0  # the most of a matrix's norm that is denormal in float16
+    generation: GenerationDefaults = field(default_factory=GenerationDefaults)
+    trusted: bool = False  # --trust_checkpoint
+    note: str = ""  # for the plan to show
 
     @property
     def is_quantized(self) -> bool:
         return self.quantization != DENSE.name
+
+    @property
+    def beyond_torch(self) -> str:
+        """What to do if it is `unsupported`. Recent versions of vLLM lack bitsandbytes."""
+        if self.architecture and saved_method(self.config) == "bitsandbytes":
+            return "Serve the model that it was made from, with --quantization nf4 or int8."
+        return USE_VLLM
 
 
 def open_checkpoint(settings: Settings, *, need_weights: bool = True) -> Checkpoint:
@@ -70,28 +86,28 @@ def open_checkpoint(settings: Settings, *, need_weights: bool = True) -> Checkpo
 
 
 def _open(settings: Settings, need_weights: bool) -> Checkpoint:
-    if settings.model_id:
-        from ayaserver.checkpoint import hub
-
-        folder = hub.fetch_config(settings.model_id, settings.model_revision)
-    else:
-        folder = _local_folder(settings.model_dir)
+    is_enough = not (need_weights or settings.model_revision)
+    if is_enough and (shapes := shipped.shipped_shapes(settings.model_id or "")):
+        local = replace(settings, model_id=None, model_dir=str(shapes))
+        return replace(_open(local, need_weights), note=shipped.NOTE)
+    folder = config_folder(settings)
     checkpoint = _describe(folder, settings)
     adapters = find_adapters(settings, folder, checkpoint.architecture, need_weights)
     checkpoint = replace(checkpoint, adapters=adapters)
     if not need_weights:
         return _with_sizes(checkpoint, settings)
     if checkpoint.unsupported and settings.backend == "torch":
-        raise StartupError(f"{checkpoint.unsupported} {USE_VLLM}")
+        raise StartupError(f"{checkpoint.unsupported} {checkpoint.beyond_torch}")
 
-    tokenizer_folder = _download(settings, folder)
-    _check_small_files(folder, tokenizer_folder)
+    tokenizer_folder = download(settings, folder)
+    check_small_files(folder, tokenizer_folder)
     eos_token_ids = checkpoint.eos_token_ids
     if (path := folder / "generation_config.json").exists():
         eos_token_ids += read_eos_token_ids(read_json(path), path.name, checkpoint.vocab_size)
     checkpoint = replace(
         checkpoint,
         tokenizer_folder=tokenizer_folder,
+        generation=read_generation_defaults(settings, folder),
         eos_token_ids=tuple(dict.fromkeys(eos_token_ids)),
     )
     if settings.load_format == "dummy":
@@ -101,28 +117,14 @@ def _open(settings: Settings, need_weights: bool) -> Checkpoint:
     return _with_weights(checkpoint)
 
 
-def _local_folder(model_dir: str) -> Path:
-    folder = Path(os.path.expanduser(model_dir)).absolute()
-    if not folder.is_dir():
-        raise StartupError(
-            f"The model folder {folder} {'is a file' if folder.exists() else 'does not exist'}. "
-            "Give --model_dir the folder that holds config.json, or --model_id a name on the Hub."
-        )
-    names = [path.name for path in folder.iterdir()]
-    refuse_lone_adapter(folder, names)
-    if "config.json" not in names:
-        nested = [*folder.glob("*/config.json"), *folder.glob("snapshots/*/config.json")]
-        advice = f"Did you mean --model_dir {nested[0].parent}?" if nested else ""
-        raise StartupError(
-            f"{folder} has no config.json. {advice or 'Check --model_dir and the storage URI.'}"
-        )
-    return folder
-
-
 def _describe(folder: Path, settings: Settings) -> Checkpoint:
     config = read_json(folder / "config.json")
     family = read_family(config)
     refuse_mlx(config)
+    stated = options_in_config(config)
+    if options := stated or options_in_files(folder):
+        config |= {"quantization_config": options}
+    require_known_fields(config, settings.trust_checkpoint)
     if section(config, "auto_map") and not (settings.trust_remote_code or is_built_in(family)):
         raise StartupError(
             f"The model family {family!r} needs remote code from the checkpoint (auto_map). "
@@ -153,6 +155,8 @@ def _describe(folder: Path, settings: Settings) -> Checkpoint:
         # vLLM also assumes 2,048 for a family that states no length.
         max_positions=read_context_length(facts, settings.max_model_len or 2048),
         eos_token_ids=read_eos_token_ids(facts, "config.json", vocab_size),
+        options_apart=bool(options and not stated),
+        trusted=settings.trust_checkpoint,
     )
 
 
@@ -162,39 +166,6 @@ def _runs_own_code(config: dict[str, Any], settings: Settings) -> bool:
 
 def _not_implemented(error: UnsupportedError) -> str:
     return f"The torch backend does not implement {error}."
-
-
-def _download(settings: Settings, folder: Path) -> Path:
-    """Complete a model from the Hub, and return its tokenizer's folder."""
-    if not (model_id := settings.model_id):
-        return folder
-    from ayaserver.checkpoint import hub
-
-    code, weights = settings.trust_remote_code, settings.load_format != "dummy"
-    tokenizer_folder = folder
-    if settings.tokenizer_revision:
-        tokenizer_folder = hub.fetch_config(model_id, settings.tokenizer_revision)
-        hub.fetch_files(model_id, tokenizer_folder, weights=False, tokenizer=True, code=code)
-    together = tokenizer_folder == folder
-    hub.fetch_files(model_id, folder, weights=weights, tokenizer=together, code=code)
-    return tokenizer_folder
-
-
-def _check_small_files(folder: Path, tokenizer_folder: Path) -> None:
-    tokenizer = tokenizer_folder / "tokenizer.json"
-    if not (tokenizer.exists() or tokenizer.is_symlink()):
-        raise StartupError(
-            f"{tokenizer_folder} has no tokenizer: tokenizer.json is missing. Copy it and "
-            "tokenizer_config.json from the original model; AutoTokenizer's save_pretrained "
-            "writes both."
-        )
-    for path in (
-        *(folder / name for name in ("config.json", "generation_config.json")),
-        *(tokenizer.with_stem(stem) for stem in ("tokenizer_config", "special_tokens_map")),
-        *(tokenizer.with_stem(stem) for stem in ("tokenizer", "added_tokens", "chat_template")),
-    ):
-        if path.exists() or path.is_symlink():
-            check_plain_json(path)
 
 
 def _with_formats(checkpoint: Checkpoint, tensors: Headers | None) -> Checkpoint:
@@ -218,8 +189,9 @@ def _with_sizes(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
         tensors = read_headers(shards)
     foreign = not checkpoint.architecture and not _runs_own_code(checkpoint.config, settings)
     if foreign and is_built_in(checkpoint.family):
-        return replace(checkpoint, outline=read_outline(checkpoint.config))
-    return _with_formats(checkpoint, tensors)
+        checkpoint = replace(checkpoint, outline=read_outline(checkpoint.config))
+    checkpoint = _with_formats(checkpoint, tensors)
+    return replace(checkpoint, denormal_share=denormal_share(tensors or {}, checkpoint.formats))
 
 
 def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
@@ -236,6 +208,7 @@ def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
     return replace(
         checkpoint,
         shards=shards,
+        denormal_share=denormal_share(tensors, checkpoint.formats),
         fingerprint=fingerprint(checkpoint.config, tensors),
         file_bytes=sum(shard.stat().st_size for shard in shards),
         dtype=checkpoint.dtype or next((FLOATS.get(tensor.dtype) for tensor in embeddings), None),

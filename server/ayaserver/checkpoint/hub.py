@@ -1,8 +1,10 @@
 """Downloading a model from the Hugging Face Hub: only the files that serving reads."""
 
 import glob
+import logging
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,10 +14,10 @@ from huggingface_hub import errors
 from huggingface_hub.utils import disable_progress_bars
 
 from ayaserver.checkpoint.chat_template import NAMED_TEMPLATES, TEMPLATE_FILES
-from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, refuse_lone_adapter
-from ayaserver.checkpoint.shards import INDEX, SINGLE, no_safetensors, shard_names
+from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS, refuse_lone_adapter
+from ayaserver.checkpoint.shards import ADAPTER_CONFIG, INDEX, SINGLE, no_safetensors, shard_names
 from ayaserver.errors import StartupError
-from ayaserver.logs import event, log
+from ayaserver.logs import event, log, redact
 from ayaserver.progress import polled_progress
 from ayaserver.units import MIB, readable
 
@@ -25,32 +27,46 @@ TOKENIZER_FILES = (
     "added_tokens.json",
     *TEMPLATE_FILES,
 )
+_FAILURES = (OSError, httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError)
 
 
 def fetch_config(model_id: str, revision: str | None) -> Path:
     """Return the folder in the cache that holds this revision's `config.json`."""
-    disable_progress_bars()  # they redraw with carriage returns, which garbles a pod's log
+    _prepare_client()
     with _explained(model_id, revision):
         return Path(hub.hf_hub_download(model_id, "config.json", revision=revision)).parent
 
 
-def fetch_adapter(model_id: str, *, weights: bool) -> Path:
+def fetch_adapter(model_id: str, revision: str | None, *, weights: bool) -> Path:
     """Return the folder in the cache that holds an adapter from a repository of its own."""
-    disable_progress_bars()
+    _prepare_client()
     try:
-        folder = Path(hub.hf_hub_download(model_id, ADAPTER_CONFIG)).parent
-    except (OSError, httpx.HTTPError, RuntimeError, ValueError) as error:
+        folder = Path(hub.hf_hub_download(model_id, ADAPTER_CONFIG, revision=revision)).parent
+    except errors.RevisionNotFoundError:
+        raise StartupError(
+            f"The adapter {model_id} has no revision {revision!r}. Check --lora_modules."
+        ) from None
+    except _FAILURES as error:
         raise StartupError(
             f"The adapter {model_id} is not a folder, and the Hub gave no {ADAPTER_CONFIG} for it "
             f"({type(error).__name__}). Check --lora_modules, the network and HF_TOKEN."
         ) from None
     fetch_own_adapter(model_id, folder, weights=weights)
-    with _explained(model_id, folder.name):
-        sizes = _list_files(model_id, folder.name) if weights else {}
-        for name in sizes:
-            if name in TEMPLATE_FILES or name.startswith(NAMED_TEMPLATES):
-                hub.hf_hub_download(model_id, name, revision=folder.name)
+    if weights:
+        with _explained(model_id, folder.name):
+            listed = _list_files(model_id, folder.name)
+            for name in listed:
+                if name in TEMPLATE_FILES or name.startswith(NAMED_TEMPLATES):
+                    hub.hf_hub_download(model_id, name, revision=folder.name)
+        if not listed:
+            fetch_if_present(model_id, folder, TEMPLATE_FILES)
     return folder
+
+
+def fetch_if_present(model_id: str, folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        with _explained(model_id, folder.name), suppress(errors.EntryNotFoundError):
+            hub.hf_hub_download(model_id, name, revision=folder.name)
 
 
 def fetch_own_adapter(model_id: str, folder: Path, *, weights: bool) -> None:
@@ -84,6 +100,19 @@ def fetch_files(model_id: str, folder: Path, *, weights: bool, tokenizer: bool, 
         absent = [name for name in names if name in sizes and not (folder / name).exists()]
         if absent:
             _download(model_id, folder, {name: sizes[name] for name in absent})
+
+
+def _prepare_client() -> None:
+    # The client would take a part of such a password for the host or the port, and quote that.
+    if not re.fullmatch(r"(?i)(https?://[^/?#\s]*@)?[^@]*", hub.constants.ENDPOINT):
+        raise StartupError(
+            "HF_ENDPOINT must read https://USER:PASSWORD@HOST, with any space, /, ? or # in the "
+            "password percent-encoded."
+        )
+    # Its warnings quote URLs, so they go through our log, which hides passwords.
+    logging.getLogger(hub.__name__).handlers.clear()
+    hub.logging.enable_propagation()
+    disable_progress_bars()  # they redraw with carriage returns, which garbles a pod's log
 
 
 def _list_files(model_id: str, commit: str) -> dict[str, int]:
@@ -157,8 +186,8 @@ def _explained(model_id: str, revision: str | None) -> Iterator[None]:
         raise StartupError(
             f"{model_id} has no config.json on the Hub. Use a model in transformers' format."
         ) from None
-    except (OSError, httpx.HTTPError, RuntimeError, ValueError) as error:
-        reason = " ".join(str(error.__cause__ or error).split()).rstrip(".")
+    except _FAILURES as error:
+        reason = " ".join(redact(str(error.__cause__ or error)).split()).rstrip(".")
         raise StartupError(
             f"Cannot download {model_id}: {reason}. Check the network, HF_TOKEN, "
             "and that HF_HOME is writable and has room; or use --model_dir."

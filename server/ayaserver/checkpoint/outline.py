@@ -1,17 +1,22 @@
 """The size of a model whose layout only transformers knows, from `config.json` alone."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ayaserver.logs import log
 from ayaserver.models.config import Config, count, section
+
+
+class KvLayer(NamedTuple):
+    values_per_token: int
+    window: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outline:
     parameters: int
     quantizable: int  # those in the layers' matrices
-    kv_values_per_token: int  # 0 where the cache is not one key and value a token in each layer
+    kv_layers: tuple[KvLayer, ...]  # none where the cache is not a key and a value for each token
 
 
 def read_outline(config: Config) -> Outline | None:
@@ -42,13 +47,21 @@ def read_outline(config: Config) -> Outline | None:
     return Outline(
         parameters=sum(weight.numel() for weight in weights.values()),
         quantizable=sum(weight.numel() for weight in matrices),
-        kv_values_per_token=_kv_values(model, parsed.get_text_config()),
+        kv_layers=_kv_layers(model, parsed.get_text_config()),
     )
 
 
-def _kv_values(model: Any, config: Any) -> int:
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if kinds - {"full_attention"} or (not kinds and getattr(config, "sliding_window", None)):
-        return 0
-    weights = model.get_decoder().named_parameters()
-    return sum(len(w) for name, w in weights if name.endswith(("k_proj.weight", "v_proj.weight")))
+def _kv_layers(model: Any, config: Any) -> tuple[KvLayer, ...]:
+    """A hybrid's other layers keep a state that does not grow with the context."""
+    kinds = dict(enumerate(getattr(config, "layer_types", None) or ()))
+    layers = []
+    for module in model.get_decoder().modules():
+        if keys := getattr(module, "k_proj", None):
+            values = len(keys.weight) + len((getattr(module, "v_proj", None) or keys).weight)
+        elif hasattr(module, "qkv_proj") and hasattr(module, "o_proj"):
+            values = len(module.qkv_proj.weight) - module.o_proj.weight.shape[1]
+        else:
+            continue
+        slides = kinds.get(getattr(module, "layer_idx", -1)) == "sliding_attention"
+        layers.append(KvLayer(values, config.sliding_window if slides else None))
+    return tuple(layers)

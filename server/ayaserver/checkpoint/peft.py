@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ayaserver.checkpoint.adapter_keys import usual_keys
 from ayaserver.checkpoint.files import read_json
 from ayaserver.checkpoint.fingerprint import fingerprint
-from ayaserver.checkpoint.shards import ADAPTER, Headers, read_headers, some
+from ayaserver.checkpoint.shards import ADAPTER, ADAPTER_CONFIG, Headers, read_headers, some
 from ayaserver.errors import StartupError
 from ayaserver.formats.format import FLOATS
 from ayaserver.models.adapters import Adapter, MatrixUpdate
@@ -18,7 +19,7 @@ from ayaserver.models.architecture import Architecture
 from ayaserver.models.config import Config
 from ayaserver.models.weights import layer_name
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ADAPTER
+ADAPTER_WEIGHTS = ADAPTER
 ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, "adapter_model.bin")
 MAX_RANK = 512
 
@@ -134,13 +135,13 @@ class _Config:
             raise self._invalid("r", rank, f"a whole number from 1 to {MAX_RANK}")
         return rank
 
-    def update(self, layer: str, matrix: str, stem: str = "") -> MatrixUpdate:
+    def update(self, layer: str, matrix: str, tensors: tuple[str, ...] = ()) -> MatrixUpdate:
         module = f"{layer}.{matrix}"
         rank, alpha = self.rank(module), self._for(module, "lora_alpha", "alpha_pattern")
         if type(alpha) not in (int, float) or not abs(alpha) < 2**32:
             raise self._invalid("lora_alpha", alpha, "a number")
         scale = alpha / (math.sqrt(rank) if self.get("use_rslora") else rank)
-        return MatrixUpdate(layer, matrix, rank, scale, stem)
+        return MatrixUpdate(layer, matrix, rank, scale, tensors)
 
     def _for(self, module: str, key: str, patterns_key: str) -> Any:
         """The first pattern that matches the end of a module's name gives it a value of its own."""
@@ -181,7 +182,8 @@ def _expected(config: _Config, model: Architecture) -> Iterator[MatrixUpdate]:
 
 
 def _saved(config: _Config, model: Architecture, tensors: Headers) -> list[MatrixUpdate]:
-    matches = {name: _TENSOR.fullmatch(name) for name in tensors}
+    keys = usual_keys(config.folder, tensors)
+    matches = {name: _TENSOR.fullmatch(key) for key, name in keys.items()}
     if others := [name for name, match in matches.items() if not match]:
         if any("embed_tokens" in name or "lm_head" in name for name in others):
             raise config.lacking(f"trained embeddings or a trained output head ({some(others)})")
@@ -194,10 +196,10 @@ def _saved(config: _Config, model: Architecture, tensors: Headers) -> list[Matri
     for stem, layer, matrix in dict.fromkeys(m.groups() for m in matches.values() if m):
         if layer not in layers or matrix not in shapes:
             raise config.foreign(f"this one has no {layer}.{matrix}")
-        updates.append(update := config.update(layer, matrix, stem))
+        names = tuple(keys.get(key := f"{stem}.lora_{letter}.weight", key) for letter in "AB")
+        updates.append(update := config.update(layer, matrix, names))
         height, width = shapes[matrix]
-        for letter, axis, size in (("A", 1, width), ("B", 0, height)):
-            name = f"{stem}.lora_{letter}.weight"
+        for name, axis, size in zip(names, (1, 0), (width, height), strict=True):
             tensor = tensors[name][1] if name in tensors else None
             if not tensor or tensor.dtype not in FLOATS or len(tensor.shape) != 2:
                 raise StartupError(f"{damaged}: it lacks the matrix {name}. Download both again.")

@@ -12,7 +12,7 @@ from ayaserver.checkpoint.files import read_json, read_start
 from ayaserver.errors import StartupError
 
 INDEX, SINGLE = "model.safetensors.index.json", "model.safetensors"
-ADAPTER = "adapter_model.safetensors"
+ADAPTER, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 READ_THREADS = 16  # small reads mostly wait, above all on a network volume
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit

@@ -12,7 +12,7 @@ from ayaserver.models.architecture import Architecture
 from ayaserver.models.config import Config, UnsupportedError
 from ayaserver.models.weights import EMBEDDING, HEAD, Weight, stored_weights, weights_by_module
 
-_ONLY_IF_QUANTIZED = (".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv")
+ONLY_IF_QUANTIZED = (".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv")
 
 
 def saved_formats(
@@ -83,13 +83,11 @@ def check_tensors(
 
 
 def _refuse_unstated_format(folder: Path, names: list[str]) -> None:
-    """Early quantizers kept their options in a file, or under a key, of their own."""
-    if packed := [name for name in names if name.endswith(_ONLY_IF_QUANTIZED)]:
+    if packed := [name for name in names if name.endswith(ONLY_IF_QUANTIZED)]:
         raise StartupError(
             f"The weights in {folder} are quantized ({some(packed)}), but config.json has no "
-            "quantization_config. Download both again. An early quantizer left these options in "
-            "quantize_config.json, quant_config.json or compression_config: copy them there, with "
-            'a quant_method such as "gptq" or "awq".'
+            "quantization_config, and no file such as quantize_config.json or hf_quant_config.json "
+            "lies beside it. Download the whole model again."
         )
 
 

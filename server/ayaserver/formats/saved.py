@@ -1,7 +1,7 @@
 """The quantized format that a checkpoint was saved in."""
 
 from ayaserver.errors import StartupError
-from ayaserver.formats import DENSE, FORMATS, OWN, OwnFormat, compressed
+from ayaserver.formats import DENSE, FORMATS, OWN, OwnFormat, compressed, modelopt
 from ayaserver.formats.awq import awq_format
 from ayaserver.formats.fp8 import FP8, fp8_format
 from ayaserver.formats.gptq import gptq_format
@@ -17,6 +17,7 @@ _METHODS = {
     "gptq": gptq_format,
     "awq": awq_format,
     compressed.METHOD: compressed.compressed_format,
+    modelopt.METHOD: modelopt.modelopt_format,
 }
 
 
@@ -27,6 +28,8 @@ def saved_format(config: Config) -> str:
         return DENSE.name
     method = _method(options)
     if method == compressed.METHOD and compressed.is_fp8(options):
+        return FP8.name
+    if method == modelopt.METHOD and modelopt.is_fp8(options):
         return FP8.name
     if method != "bitsandbytes":
         return method
@@ -73,7 +76,8 @@ def stated_format(config: Config, module: str) -> OwnFormat:
 
 
 def _method(options: Config) -> str:
-    return str(options.get("quant_method") or "bitsandbytes").lower()
+    unnamed = modelopt.METHOD if {"producer", "quant_algo"} & options.keys() else "bitsandbytes"
+    return str(options.get("quant_method") or unnamed).lower()
 
 
 def refuse_mlx(config: Config) -> None:

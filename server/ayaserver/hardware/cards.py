@@ -38,6 +38,11 @@ class Gpu:
     def has_fp8(self) -> bool:
         return multiplies_fp8(self.target)
 
+    @property
+    def drops_denormals(self) -> bool:
+        """An MI200's matrix cores read float16 values under 2**-14 as zero."""
+        return self.target == "gfx90a"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
@@ -116,13 +121,16 @@ def lds_bytes(target: str) -> int:
 
 
 def identify(gpu: Gpu) -> Spec | None:
-    """The entry nearest to a device. Memory alone cannot tell an MI300A from half an MI325X."""
-
-    def distance(spec: Spec) -> tuple[int, int]:
-        units = abs(spec.compute_units - (gpu.compute_units or spec.compute_units))
-        return units, abs(spec.gib * GIB - gpu.total_bytes)
-
-    return min((s for s in SPECS.values() if s.target == gpu.target), key=distance, default=None)
+    """A device's entry, if it has one. Memory alone cannot tell an MI300A from half an MI325X."""
+    alike = (
+        spec
+        for spec in SPECS.values()
+        if spec.target == gpu.target
+        and gpu.compute_units in (None, spec.compute_units)
+        # The driver keeps some memory, and an MI300A's host a large share.
+        and 0.7 < gpu.total_bytes / (spec.gib * GIB) < 1.05
+    )
+    return min(alike, key=lambda spec: abs(spec.gib * GIB - gpu.total_bytes), default=None)
 
 
 def named(spec: str) -> Hardware:

@@ -24,18 +24,15 @@ def load_adapters(decoder: Decoder, adapters: Sequence[Adapter]) -> None:
             assert lora, "the pool has room wherever an adapter has updates"
             shrinks, expands, heights = lora
             targets = shrinks[index, place], expands[index].split(heights, 1)[place]
-            norms = []
-            for letter, target in zip("AB", targets, strict=True):
-                name = f"{update.stem}.lora_{letter}.weight"
-                saved = reader.whole(name).to(layer.device, torch.float32)
-                saved = saved * update.scale if letter == "A" else saved.T
-                target[: update.rank], norm = cast_and_scan(reader, name, saved, decoder.dtype)
-                norms.append(norm)
-            changes |= all(norms)
+            a, b = (reader.whole(name).to(layer.device, torch.float32) for name in update.tensors)
+            factors = a * update.scale, b.T
+            for name, saved, target in zip(update.tensors, factors, targets, strict=True):
+                target[: update.rank] = cast_and_scan(reader, name, saved, decoder.dtype)
+            changes |= all(factor.any() for factor in factors)
         event(f"loaded the adapter in {adapter.folder}", adapter=adapter.name, rank=adapter.rank)
         if not changes:
             log.warning(
                 "The adapter in %s is all zeros, so it answers as the base model does. It was "
-                "saved before training, or its file is incomplete.",
+                "saved before training.",
                 adapter.folder,
             )

@@ -11,10 +11,11 @@ from ayaserver.layers.projection import Destination
 from ayaserver.loading.reader import Reader, slabs
 from ayaserver.loading.scan import (
     cast_and_scan,
-    require_content,
     require_no_other_biases,
     require_tied_head,
+    scan_adapters,
 )
+from ayaserver.loading.zeros import require_content
 from ayaserver.progress import progress
 
 THREADS = 8
@@ -24,18 +25,17 @@ def load_weights(decoder: Decoder, checkpoint: Checkpoint) -> None:
     reader, destinations = Reader(checkpoint.shards), list(decoder.destinations)
 
     @torch.inference_mode()
-    def load(destination: Destination, rows: slice) -> float:
+    def load(destination: Destination, rows: slice) -> None:
         name, device = destination.name, destination.target.device
         if checkpoint.is_quantized and isinstance(destination.linear, PackedLinear):
             saved = destination.linear.fetch(reader, name, destination.shape, rows)
             matrix = destination.linear.matrix
             largest = saved.scales.float() * max(matrix.packing.values)
-            _, norm = cast_and_scan(reader, name, largest, decoder.dtype)
+            cast_and_scan(reader, name, largest, decoder.dtype)
             matrix.write(destination.first_row + rows.start, *saved)
-            return norm if (saved.codes != saved.codes[0, 0]).any() else 0.0
-        weights, norm = cast_and_scan(reader, name, reader.rows(name, rows, device), decoder.dtype)
-        destination.write(rows, weights)
-        return norm
+        else:
+            weights = reader.rows(name, rows, device)
+            destination.write(rows, cast_and_scan(reader, name, weights, decoder.dtype))
 
     # On a CPU torch already uses every core, and more threads would only take more memory.
     pool = ThreadPoolExecutor(
@@ -47,11 +47,15 @@ def load_weights(decoder: Decoder, checkpoint: Checkpoint) -> None:
             for destination in destinations
         ]
         with progress("Loading weights", len(destinations), "tensors") as advance:
-            for destination, norms in zip(destinations, work, strict=True):
-                require_content(reader, destination.name, [norm.result() for norm in norms])
+            for destination, loads in zip(destinations, work, strict=True):
+                for slab in loads:
+                    slab.result()
+                if not checkpoint.trusted:
+                    require_content(reader, destination.name)
                 advance(1)
     finally:
         pool.shutdown(cancel_futures=True)
+    scan_adapters(checkpoint)
     require_tied_head(reader, checkpoint)
     require_no_other_biases(reader, {destination.name for destination in destinations})
 

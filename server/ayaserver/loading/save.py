@@ -10,12 +10,13 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ayaserver.checkpoint.checkpoint import Checkpoint
-from ayaserver.checkpoint.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from ayaserver.checkpoint.shards import INDEX
+from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS
+from ayaserver.checkpoint.shards import ADAPTER_CONFIG, INDEX
 from ayaserver.formats import OWN, format_of, own
 from ayaserver.layers.linear import linear_class
 from ayaserver.loading.reader import Reader, slabs
-from ayaserver.loading.scan import cast_and_scan, require_content, require_tied_head
+from ayaserver.loading.scan import cast_and_scan, require_tied_head
+from ayaserver.loading.zeros import require_content
 from ayaserver.models.weights import Weight, stored_weights
 
 SHARD_BYTES = 2 * 2**30
@@ -77,13 +78,11 @@ def _convert(
     require_tied_head(reader, checkpoint)
 
     def scanned(weight: Weight) -> Iterator[Tensor]:
-        norms = []
         for rows in slabs(weight.shape):
             saved = reader.rows(weight.name, rows, device)
-            slab, norm = cast_and_scan(reader, weight.name, saved, getattr(torch, dtype))
-            norms.append(norm)
-            yield slab
-        require_content(reader, weight.name, norms)
+            yield cast_and_scan(reader, weight.name, saved, getattr(torch, dtype))
+        if not checkpoint.trusted:
+            require_content(reader, weight.name)
 
     weights = stored_weights(model)
     for weight in weights:

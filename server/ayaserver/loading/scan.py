@@ -1,28 +1,26 @@
 """Finds weights that would load without complaint and then produce nonsense."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container
 
 import torch
 from torch import Tensor
 
 from ayaserver.checkpoint.checkpoint import Checkpoint
+from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS
 from ayaserver.errors import StartupError
 from ayaserver.loading.reader import Reader, slabs
-from ayaserver.logs import log
+from ayaserver.loading.zeros import CODES, require_content
 from ayaserver.models.weights import EMBEDDING, HEAD
 
 CPU = torch.device("cpu")
 
 
-def cast_and_scan(
-    reader: Reader, name: str, saved: Tensor, dtype: torch.dtype
-) -> tuple[Tensor, float]:
-    """Cast part of a tensor, and return it with its norm, which any bad value makes non-finite."""
+def cast_and_scan(reader: Reader, name: str, saved: Tensor, dtype: torch.dtype) -> Tensor:
+    """Cast part of a tensor. Any bad value shows in its norm."""
     cast = saved.to(dtype)
-    norm = float(torch.linalg.vector_norm(cast, dtype=torch.float32))
-    if math.isfinite(norm):
-        return cast, norm
+    if math.isfinite(torch.linalg.vector_norm(cast, dtype=torch.float32)):
+        return cast
     saved = saved.float()  # FP8 has few operations of its own
     if saved.isfinite().all() and not cast.isfinite().all():
         raise StartupError(
@@ -32,23 +30,6 @@ def cast_and_scan(
     raise StartupError(
         f"{reader.locate(name)} holds NaN, infinite or absurdly large values. The file is damaged, "
         "or was converted badly: download it again."
-    )
-
-
-def require_content(reader: Reader, name: str, norms: Sequence[float]) -> None:
-    """Takes the norm of each slab. A preallocated download that never finished reads as zeros."""
-    if all(norms) or name.endswith(".bias"):
-        return
-    # Spare tokens may have zero rows, and layers are added to a model with zero outputs.
-    if any(norms) or name.endswith(("o_proj.weight", "down_proj.weight")):
-        log.warning(
-            "%s has long runs of zeros. If the answers make no sense, download it again.",
-            reader.locate(name),
-        )
-        return
-    raise StartupError(
-        f"{reader.locate(name)} is all zeros. The file is incomplete, or the model was saved "
-        "without its weights: download it again."
     )
 
 
@@ -80,19 +61,30 @@ def require_no_other_biases(reader: Reader, loaded: Container[str]) -> None:
 def scan_checkpoint(checkpoint: Checkpoint, dtype: str) -> None:
     """Scan every tensor on the CPU, for a backend that loads them itself."""
     reader = Reader(checkpoint.shards)
+    _scan(reader, dtype, checkpoint.trusted, is_known=bool(checkpoint.architecture))
+    scan_adapters(checkpoint)
+    if not checkpoint.unsupported:
+        require_tied_head(reader, checkpoint)
+
+
+def scan_adapters(checkpoint: Checkpoint) -> None:
+    for adapter in checkpoint.adapters:
+        reader = Reader([adapter.folder / ADAPTER_WEIGHTS])
+        _scan(reader, "float32", checkpoint.trusted, is_known=True)
+
+
+def _scan(reader: Reader, dtype: str, trusted: bool, is_known: bool) -> None:
     for name in reader.names():
         if not (shape := reader.shape(name)) or not all(shape):
             continue
-        parts = (reader.rows(name, rows, CPU) for rows in slabs(shape))
-        is_weight = name.endswith(".weight")
-        kind = getattr(torch, dtype) if is_weight else torch.float32
-        norms = [
-            cast_and_scan(reader, name, part, kind)[1]
-            if part.is_floating_point()
-            else part.any().item()
-            for part in parts
-        ]
-        if checkpoint.architecture and is_weight:
-            require_content(reader, name, norms)
-    if not checkpoint.unsupported:
-        require_tied_head(reader, checkpoint)
+        module, _, suffix = name.rpartition(".")
+        kind = getattr(torch, dtype) if suffix == "weight" else torch.float32
+        for rows in slabs(shape):
+            if (part := reader.rows(name, rows, CPU)).is_floating_point():
+                cast_and_scan(reader, name, part, kind)
+        if trusted:
+            continue
+        if suffix in CODES:
+            require_content(reader, f"{module}.weight", is_known)
+        elif len(shape) > 2 and "zero" not in suffix:  # all of a layer's experts in one tensor
+            require_content(reader, name, is_known=False)

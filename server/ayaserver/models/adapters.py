@@ -19,7 +19,7 @@ class MatrixUpdate(NamedTuple):
     matrix: str  # such as self_attn.q_proj
     rank: int
     scale: float
-    stem: str = ""  # of the tensors' names, before `.lora_A.weight`
+    tensors: tuple[str, ...] = ()  # the names of A and B, as saved
 
 
 @dataclass(frozen=True)

@@ -71,5 +71,6 @@ class Plan:
 
     @property
     def verdict(self) -> bool | None:
-        """Whether it fits, or None where not even the weights' size is known."""
-        return self.fits if self.weights_bytes or not self.fits else None
+        """Whether it fits, or None where the size of the weights or of the KV cache is unknown."""
+        is_counted = self.weights_bytes and any(device.kv_cache_bytes for device in self.devices)
+        return self.fits if is_counted or not self.fits else None

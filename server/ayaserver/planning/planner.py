@@ -15,7 +15,7 @@ from ayaserver.planning.budget import add_kv_cache, empty_devices
 from ayaserver.planning.device_map import is_auto, read_device_map, resolve
 from ayaserver.planning.memory import Footprint
 from ayaserver.planning.plan import DeviceBudget, Plan
-from ayaserver.planning.precision import choose_dtype, choose_quantization
+from ayaserver.planning.precision import choose_dtype, choose_quantization, float16_loss
 from ayaserver.planning.rough import plan_roughly
 from ayaserver.planning.speculation import state_bytes
 from ayaserver.settings import Settings
@@ -35,8 +35,8 @@ def plan_memory(
     """The plan for one backend, without remedies. Only contradictory settings raise."""
     if backend == "vllm" and not is_auto(settings.device_map):
         raise StartupError(
-            "The vLLM backend takes no --device_map. Split the model with "
-            "--tensor_parallel_size or --pipeline_parallel_size, or use --backend torch."
+            "The vLLM backend takes no --device_map. Leave it out: vLLM splits a model by "
+            "--tensor_parallel_size and --pipeline_parallel_size."
         )
     devices = list(empty_devices(hardware, settings.gpu_memory_utilization).values())
     cards = devices[:-1] or devices
@@ -63,7 +63,7 @@ def plan_memory(
                 f"--device_map puts {on_cpu} of {len(device_map)} modules on the CPU. Every token "
                 "waits for them, at a small fraction of a card's speed, and no graphs are used."
             )
-            plan = replace(plan, warnings=(warning,))
+            plan = replace(plan, warnings=(*plan.warnings, warning))
         return _fill(plan, partial(arrangements.mapped, device_map, used), settings, checkpoint)
 
     roomiest = sorted(cards, key=lambda card: -card.budget_bytes)
@@ -111,8 +111,17 @@ def _outline(
     """Everything in a plan that does not depend on memory."""
     names = {device.name for device in devices}
     gpus = [gpu for index, gpu in enumerate(hardware.gpus) if f"cuda:{index}" in names]
-    dtype, dtype_note = choose_dtype(settings.dtype, checkpoint.dtype, gpus, hardware.host)
+    dtype, dtype_note = choose_dtype(settings.dtype, checkpoint, gpus, hardware.host)
     length, length_note = _context_length(settings, checkpoint.max_positions)
+    warnings = []
+    if dtype == "float16" and (loss := float16_loss(checkpoint, gpus)):
+        warnings.append(f"{loss}. Serve it with --dtype bfloat16.")
+    if length > checkpoint.max_positions:
+        warnings.append(
+            f"As you allow, the context is {length} tokens, though config.json states "
+            f"{checkpoint.max_positions}. Answers beyond that are sound only if the model was "
+            "trained for them."
+        )
     cpu_note = None if hardware.gpus else "No GPU was found, so the model runs on the CPU."
     steps = CPU_STEP_TOKENS if "cpu" in names else GPU_STEP_TOKENS
     # compressed-tensors' FP8 is known by both names.
@@ -130,16 +139,18 @@ def _outline(
         kv_cache_tokens=0,
         devices=(),
         device_map={},
-        notes=tuple(note for note in (cpu_note, dtype_note, length_note) if note),
+        notes=tuple(note for note in (checkpoint.note, cpu_note, dtype_note, length_note) if note),
+        warnings=tuple(warnings),
     )
 
 
 def _context_length(settings: Settings, max_positions: int) -> tuple[int, str | None]:
     length = settings.max_model_len or max_positions
-    if length > max_positions:
+    if length > max_positions and not settings.allow_long_max_model_len:
         raise StartupError(
             f"--max_model_len {length} is more than the model's context of {max_positions} "
-            "tokens. Lower it, or leave it out."
+            "tokens. Lower it, or leave it out. If the model was trained for more than its "
+            "config.json states, pass --allow_long_max_model_len."
         )
     cache = whole_blocks(settings.kv_cache_tokens or length)
     if cache >= length:

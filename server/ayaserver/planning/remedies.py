@@ -27,7 +27,8 @@ _GPUS_IN_A_NODE = 8
 _Lever = tuple[str, str, list[Any]]
 
 
-# Which backend would serve with these settings. A remedy may change that.
+# Which backend would serve with these settings, which a remedy may change. It raises
+# `StartupError` for settings that this backend would refuse, so that those are never offered.
 BackendFor = Callable[[Settings], str]
 
 

@@ -17,12 +17,15 @@ def explain_misfit(plan: Plan) -> str:
     lines = [f"The model does not fit: it needs {readable(plan.missing_bytes)} more."]
     lines += [_shortage(device) for device in plan.devices if device.spare_bytes < 0]
     if plan.remedies:
-        lines += ["Each of these would fit:", *map(_remedy, plan.remedies)]
+        title = "With each of these, what is counted" if plan.partial else "Each of these"
+        lines += [f"{title} would fit:", *map(_remedy, plan.remedies)]
     else:
         lines.append("No flag makes it fit: it needs more memory, or more cards.")
     if plan.four_bit_kv_tokens:
+        # Some versions of vLLM fail on GPTQ on AMD's cards.
+        kinds = "AWQ or W4A16" if plan.backend == "vllm" else "GPTQ, AWQ or W4A16"
         lines.append(
-            "A 4-bit checkpoint of it (GPTQ, AWQ or W4A16) would fit, with "
+            f"A 4-bit checkpoint of it ({kinds}) would fit, with "
             f"{plan.four_bit_kv_tokens:,} tokens of KV cache."
         )
     if plan.gpus_needed:

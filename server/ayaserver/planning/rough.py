@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ayaserver import formats
 from ayaserver.checkpoint.checkpoint import Checkpoint
+from ayaserver.checkpoint.outline import KvLayer
 from ayaserver.planning.plan import DeviceBudget, Plan
 from ayaserver.settings import Settings
 from ayaserver.units import ITEMSIZE
@@ -14,16 +15,19 @@ def plan_roughly(
     plan: Plan, settings: Settings, checkpoint: Checkpoint, ranks: Sequence[DeviceBudget]
 ) -> Plan:
     """The weights and, where it is known, the least KV cache, shared out evenly."""
-    weights, outline = _weights_bytes(plan, checkpoint), checkpoint.outline
-    kv_itemsize = 1 if settings.has_fp8_cache else ITEMSIZE[plan.dtype]
-    kv_per_token = outline.kv_values_per_token * kv_itemsize if outline and weights else 0
-    cache = kv_per_token * (settings.kv_cache_tokens or plan.max_model_len)
+    weights = _weights_bytes(plan, checkpoint)
+    cache = _cache_bytes(plan, settings, checkpoint) if weights else 0
     devices = {rank.name: rank for rank in ranks}.values()
-    if weights:
-        source = "its files' size" if checkpoint.file_bytes else "config.json"
+    source = "its files' size" if checkpoint.file_bytes else "config.json"
+    if cache:
         note = (
-            f"Only this model's weights{' and the least KV cache' if cache else ''} are counted, "
-            f"from {source}. vLLM measures its other needs as it starts."
+            f"Only this model's weights, from {source}, and the least KV cache are counted. vLLM "
+            "measures its other needs as it starts."
+        )
+    elif weights:
+        note = (
+            f"Only this model's weights are counted, from {source}. The size of its KV cache is "
+            "not known until vLLM starts."
         )
     else:
         note = (
@@ -41,6 +45,19 @@ def plan_roughly(
         devices=tuple(shared),
         notes=(*plan.notes, note),
     )
+
+
+def _cache_bytes(plan: Plan, settings: Settings, checkpoint: Checkpoint) -> int:
+    """One context, or --kv_cache_tokens. A sliding layer keeps only its window and one step."""
+    layers = checkpoint.outline.kv_layers if checkpoint.outline else ()
+    if model := checkpoint.architecture:
+        layers = tuple(KvLayer(2 * model.kv_heads * model.head_dim, w) for w in model.windows)
+    length, step = plan.max_model_len, plan.max_num_batched_tokens
+    values = sum(
+        per_token * (settings.kv_cache_tokens or min(length, (window or length) + step))
+        for per_token, window in layers
+    )
+    return values * (1 if settings.has_fp8_cache else ITEMSIZE[plan.dtype])
 
 
 def _weights_bytes(plan: Plan, checkpoint: Checkpoint) -> int:

@@ -1,0 +1,59 @@
+"""Whatever a misfit offers, typed as it is shown, is accepted and fits."""
+
+import json
+import random
+
+import pytest
+
+from ayaserver.commands import plan as command
+from ayaserver.errors import StartupError
+from ayaserver.settings import parse
+from tests.support.planning import AYA_8B, AYA_32B, AYA_35B
+
+CHOICES = {
+    "--gpu": ["mi100", "mi210", "2xmi210", "2xmi100", "mi300x-cpx", "4xmi300x-cpx", "mi300x-qpx"],
+    "--model_dir": [AYA_8B, AYA_32B, AYA_35B],
+}
+SOMETIMES = {
+    "--backend": ["vllm", "torch"],
+    "--quantization": ["int8", "fp8", "nf4"],
+    "--tensor_parallel_size": [2],
+    "--pipeline_parallel_size": [2],
+    "--dtype": ["float32", "bfloat16"],
+    "--kv_cache_dtype": ["fp8"],
+    "--kv_cache_tokens": [8192, 200_000],
+    "--max_model_len": [4096],
+    "--max_num_seqs": [512, 4096],
+    "--max_num_batched_tokens": [16384],
+    "--gpu_memory_utilization": [0.5],
+    "--device_map": ["cuda:0"],
+    "--load_format": ["dummy"],
+}
+
+
+def planned(flags, capsys):
+    words = [str(word) for pair in flags.items() for word in pair]
+    command.run(parse(["plan", "--json", *words], {})[1])
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_offered_remedy_is_accepted_and_fits(capsys, seed):
+    chance, offered = random.Random(seed), 0
+    while offered < 25:
+        flags = {flag: chance.choice(values) for flag, values in CHOICES.items()}
+        flags |= {
+            f: chance.choice(values) for f, values in SOMETIMES.items() if chance.random() < 0.2
+        }
+        try:
+            plan = planned(flags, capsys)
+        except StartupError:
+            continue
+        changes = [
+            dict(zip(r["flags"][::2], r["flags"][1::2], strict=True)) for r in plan["remedies"]
+        ]
+        if plan["gpus_needed"]:
+            changes.append({"--gpu": f"{plan['gpus_needed']}x{flags['--gpu'].lstrip('24x')}"})
+        for change in changes:
+            assert planned(flags | change, capsys)["fits"], (flags, change)
+        offered += len(changes)
