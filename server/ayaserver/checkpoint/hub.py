@@ -1,7 +1,6 @@
 """Downloading a model from the Hugging Face Hub: only the files that serving reads."""
 
 import glob
-import logging
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 import httpx
 import huggingface_hub as hub
 from huggingface_hub import errors
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.utils import disable_progress_bars, logging
 
 from ayaserver.checkpoint.chat_template import NAMED_TEMPLATES, TEMPLATE_FILES
 from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS, refuse_lone_adapter
@@ -110,8 +109,8 @@ def _prepare_client() -> None:
             "password percent-encoded."
         )
     # Its warnings quote URLs, so they go through our log, which hides passwords.
-    logging.getLogger(hub.__name__).handlers.clear()
-    hub.logging.enable_propagation()
+    logging.get_logger().handlers.clear()
+    logging.enable_propagation()
     disable_progress_bars()  # they redraw with carriage returns, which garbles a pod's log
 
 
