@@ -18,14 +18,14 @@ def read_chat_template(folder: Path) -> str | dict[str, str] | None:
         paths["default"] = default
     if named := {name: _source(path) for name, path in paths.items()}:
         return named["default"] if list(named) == ["default"] else named
-    return next(filter(None, (_from_json(path) for path in others if path.exists())), None)
+    return next(filter(None, (templates_in(path) for path in others if path.exists())), None)
 
 
 def _source(path: Path) -> str:
     return textfiles.decode(read_start(path), path).replace("\r\n", "\n")
 
 
-def _from_json(path: Path) -> str | dict[str, str] | None:
+def templates_in(path: Path) -> str | dict[str, str] | None:
     found = read_json(path).get("chat_template")
     if found is None or isinstance(found, str):
         return found

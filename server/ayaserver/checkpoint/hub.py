@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
 import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import disable_progress_bars, logging
@@ -26,7 +25,7 @@ TOKENIZER_FILES = (
     "added_tokens.json",
     *TEMPLATE_FILES,
 )
-_FAILURES = (OSError, httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError)
+_FAILURES = (OSError, errors.HTTPError, RuntimeError, ValueError)
 
 
 def fetch_config(model_id: str, revision: str | None) -> Path:
@@ -118,7 +117,7 @@ def _list_files(model_id: str, commit: str) -> dict[str, int]:
     """Each file's size. Empty if the Hub is out of reach, so that a full cache is enough."""
     try:
         info = hub.model_info(model_id, revision=commit, files_metadata=True, timeout=30)
-    except (errors.OfflineModeIsEnabled, httpx.HTTPError) as error:
+    except (errors.OfflineModeIsEnabled, errors.HTTPError) as error:
         reason = str(error).partition("\n")[0]
         log.warning("The Hub gave no list of files (%s), so only the cache is used", reason)
         return {}
@@ -179,7 +178,7 @@ def _explained(model_id: str, revision: str | None) -> Iterator[None]:
             f"{model_id} was not found on the Hub. Check the name; a private model needs HF_TOKEN."
         ) from None
     except errors.RemoteEntryNotFoundError:
-        with suppress(OSError, httpx.HTTPError):
+        with suppress(OSError, errors.HTTPError):
             if hub.file_exists(model_id, ADAPTER_CONFIG, revision=revision):
                 refuse_lone_adapter(model_id, [ADAPTER_CONFIG])
         raise StartupError(

@@ -77,7 +77,7 @@ def _scan(reader: Reader, dtype: str, trusted: bool, is_known: bool) -> None:
     for name in reader.names():
         if not (shape := reader.shape(name)) or not all(shape):
             continue
-        module, _, suffix = name.rpartition(".")
+        suffix = name.rpartition(".")[2]
         kind = getattr(torch, dtype) if suffix == "weight" else torch.float32
         for rows in slabs(shape):
             if (part := reader.rows(name, rows, CPU)).is_floating_point():
@@ -85,6 +85,6 @@ def _scan(reader: Reader, dtype: str, trusted: bool, is_known: bool) -> None:
         if trusted:
             continue
         if suffix in CODES:
-            require_content(reader, f"{module}.weight", is_known)
+            require_content(reader, name.removesuffix(suffix) + "weight", is_known)
         elif len(shape) > 2 and "zero" not in suffix:  # all of a layer's experts in one tensor
             require_content(reader, name, is_known=False)
