@@ -17,7 +17,7 @@ from ayaserver.errors import EngineDeadError, GenerationError, RequestError, Sta
 from ayaserver.settings import Settings
 
 _CONNECTIONS = 64  # each carries many calls, and the HTTP server needs the other descriptors
-_CODES = {429: StatusCode.RESOURCE_EXHAUSTED, 503: StatusCode.UNAVAILABLE}
+_CODES = {429: StatusCode.RESOURCE_EXHAUSTED, 500: StatusCode.INTERNAL, 503: StatusCode.UNAVAILABLE}
 
 
 class GrpcServer(InferenceServicer):

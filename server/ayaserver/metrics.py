@@ -1,7 +1,9 @@
 """Prometheus metrics, under the names and labels that vLLM's dashboards and autoscalers read."""
 
 import copy
+import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
@@ -12,6 +14,8 @@ from ayaserver.contract import Capacity, Stats
 _STEP_SECONDS = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _WAIT_SECONDS = (0.005, 0.01, 0.02, 0.04, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
 _TOKENS = tuple(digit * 10**power for power in range(6) for digit in (1, 2, 5))
+
+_AdaptersInUse = Callable[[], tuple[set[str], set[str]]]  # the running ones, and the waiting ones
 
 
 class Metrics:
@@ -26,6 +30,8 @@ class Metrics:
         self._labels = {"model_name": model_name, "engine": "0"}
         self._stats: Callable[[], Stats] = Stats
         self._capacity: Capacity | None = None
+        self._adapters_in_use: _AdaptersInUse | None = None
+        self._max_adapters = 0
 
         key = self._key_label = ("key",) if by_key else ()
         self._token_counters = (
@@ -35,7 +41,7 @@ class Metrics:
         self.prompt_tokens, self.generation_tokens = self._tokens_of("")
         success = self._counter("vllm:request_success", "Ended requests.", "finished_reason")
         self.finished = {reason: success(reason) for reason in ("stop", "length", "abort", "error")}
-        self.responses = self._counter("ayaserver_requests", "HTTP requests to generate.", "status")
+        self.responses = self._counter("ayaserver_requests", "Requests, but not probes.", "status")
         for status in ("429", "500", "503"):  # an alert sees no rise in a series that is new
             self.responses(status)
 
@@ -77,9 +83,16 @@ class Metrics:
         """Read the engine's state at each scrape from now on."""
         self._stats, self._capacity = stats, capacity
 
-    def collect(self) -> Iterator[Metric]:
-        yield from self._registry.collect()
+    def watch_adapters(self, in_use: _AdaptersInUse, loaded: int) -> None:
+        self._adapters_in_use, self._max_adapters = in_use, loaded
+
+    def collect(self, with_names: bool = True) -> Iterator[Metric]:
+        """The names are those of keys and adapters."""
+        families = self._registry.collect()
+        yield from families if with_names else map(_summed_over_keys, families)
         yield from self._engine_state()
+        if self._adapters_in_use:
+            yield self._adapters(*(self._adapters_in_use() if with_names else (set(), set())))
         for family in prometheus_client.REGISTRY.collect():
             if not family.name.startswith("vllm:"):
                 yield family
@@ -116,6 +129,16 @@ class Metrics:
             info.add_metric([*values, *sizes.values()], 1)
             yield info
 
+    def _adapters(self, running: set[str], waiting: set[str]) -> Metric:
+        labels = self._labels | {
+            "max_lora": str(self._max_adapters),
+            "running_lora_adapters": ",".join(sorted(running)),
+            "waiting_lora_adapters": ",".join(sorted(waiting)),
+        }
+        info = GaugeMetricFamily("vllm:lora_requests_info", "Adapters in use.", labels=[*labels])
+        info.add_metric([*labels.values()], time.time())  # readers take the latest series
+        return info
+
     def _tokens_of(self, key: str) -> list[Counter]:
         return [counter(*(key for _ in self._key_label)) for counter in self._token_counters]
 
@@ -126,3 +149,21 @@ class Metrics:
     def _histogram(self, name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
         histogram = Histogram(name, meaning, self._labels, registry=self._registry, buckets=buckets)
         return histogram.labels(**self._labels)
+
+
+@dataclass
+class Totals:
+    """A collector of the same metrics that names no key and no adapter."""
+
+    metrics: Metrics
+
+    def collect(self) -> Iterator[Metric]:
+        return self.metrics.collect(with_names=False)
+
+
+def _summed_over_keys(family: Metric) -> Metric:
+    if family.samples and "key" in (first := family.samples[0]).labels:
+        labels = {name: value for name, value in first.labels.items() if name != "key"}
+        total = sum(sample.value for sample in family.samples)
+        family.samples = [first._replace(labels=labels, value=total)]
+    return family

@@ -46,7 +46,7 @@ class AyaModel(kserve.Model):
             return await self._service.predict(payload)
         reply = await self._service.predict(_v1_body(payload))
         output = kserve.InferOutput("response", [1], "BYTES", [reply["response"]])
-        return kserve.InferResponse(payload.id or "", self.name, [output])
+        return kserve.InferResponse(payload.id or "", payload.model_name, [output])
 
     async def explain(self, payload: Any, headers: dict | None = None) -> Any:
         raise NotImplementedError("This model has no explainer. Use :predict.")

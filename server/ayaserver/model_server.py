@@ -14,6 +14,7 @@ import time
 import warnings
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
 
 import kserve
 from fastapi import FastAPI, Request
@@ -21,9 +22,11 @@ from fastapi.responses import JSONResponse
 from kserve import errors
 from kserve.model_server import app
 from kserve.protocol.dataplane import DataPlane
+from kserve.protocol.rest.v2_endpoints import V2Endpoints
 
 from ayaserver import logs
 from ayaserver.api.http import routes
+from ayaserver.api.http.certificate import FreshCertificate
 from ayaserver.api.http.connections import Acceptor
 from ayaserver.api.service import Service
 from ayaserver.errors import EngineDeadError, GenerationError
@@ -77,6 +80,8 @@ class Server(kserve.ModelServer):
         self._settings, self._listener, self._url = settings, listener, url
         self._service = Service(settings)
         self._model = AyaModel(settings, self._service)
+        for name in settings.model_names:
+            self.registered_models.update(self._model, name)
         self._stop, self._hurry = asyncio.Event(), asyncio.Event()
         self._failure: BaseException | None = None
 
@@ -87,7 +92,8 @@ class Server(kserve.ModelServer):
         logging.getLogger("uvicorn.access").propagate = False  # the API logs each request itself
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe uses it
-        routes.install(app, self._service)
+        address = ip_address(self._listener.getsockname()[0])
+        routes.install(app, self._service, loopback_only=address.is_loopback)
         try:
             self.start([self._model])
         finally:
@@ -102,7 +108,7 @@ class Server(kserve.ModelServer):
         """KServe calls this when its HTTP server exists but has not started."""
         rest = self._rest_server
         rest._add_middlewares = lambda app: None  # they only time requests, for a log we drop
-        rest._add_exception_handlers = _add_exception_handlers
+        rest._add_exception_handlers = self._complete_app
         rest._server.capture_signals = contextlib.nullcontext
         rest._server.startup = functools.partial(self._start_acceptor, rest._server.startup)
         rest.config.ws = "none"
@@ -111,12 +117,25 @@ class Server(kserve.ModelServer):
 
             asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 
+    def _complete_app(self, app: FastAPI) -> None:
+        """KServe calls this once it has added its routes, which take no name with a slash."""
+        _add_exception_handlers(app)
+        v2 = V2Endpoints(self.dataplane)
+        add = functools.partial(app.add_api_route, response_model=None, include_in_schema=False)
+        if any("/" in name for name in self._settings.model_names):
+            add("/v2/models/{model_name:path}/infer", v2.infer, methods=["POST"])
+            add("/v2/models/{model_name:path}/ready", v2.model_ready)
+            add("/v2/models/{model_name:path}", v2.model_metadata)
+
     async def _start_acceptor(
         self, startup: Callable[..., Awaitable[None]], sockets: object
     ) -> None:
         """uvicorn starts with no socket of its own, and closes the acceptor as a listener."""
         await startup(sockets=[])
         server = self._rest_server._server
+        certfile, keyfile = self._settings.ssl_certfile, self._settings.ssl_keyfile
+        if certfile and self._settings.enable_ssl_refresh:
+            server.config.ssl.sni_callback = FreshCertificate(certfile, keyfile)
         state = {"server_state": server.server_state, "app_state": server.lifespan.state}
         server.servers.append(
             Acceptor(self._listener, server.config.ssl, config=server.config, **state)

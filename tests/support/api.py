@@ -50,7 +50,7 @@ class Api:
     def unread(self, path=None, **fields):
         """Send a request, read nothing, and hang up at the end of the block."""
         body = json.dumps({"model": "tiny"} | fields).encode()
-        headers = self.headers | {"Host": "test", "Content-Length": len(body)}
+        headers = self.headers | {"Host": "localhost", "Content-Length": len(body)}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         with socket.socket() as connection:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)

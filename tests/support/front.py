@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from pathlib import Path
 from types import SimpleNamespace
 
 import uvicorn
@@ -16,8 +17,10 @@ from uvicorn.server import ServerState
 from ayaserver.api.http import routes
 from ayaserver.api.http.connections import Acceptor
 from ayaserver.api.service import Service
+from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.contract import Capacity, Output, Stats
 from ayaserver.model import AyaModel
+from ayaserver.models.adapters import Adapter
 from ayaserver.settings import Settings
 
 
@@ -40,16 +43,28 @@ class OneToken:
             self.open -= 1
 
 
+def described(**changes):
+    """A checkpoint without files."""
+    facts = {"folder": Path("model"), "tokenizer_folder": Path("model"), "config": {}}
+    facts |= {"family": "cohere", "architecture": None, "unsupported": None, "dtype": None}
+    facts |= {"quantization": "none", "vocab_size": 300, "max_positions": 2**18}
+    return Checkpoint(**facts | {"eos_token_ids": (2,)} | changes)
+
+
+def attach(service, backend, tokenizer, max_model_len=2**18):
+    capacity = Capacity(max_model_len=max_model_len, kv_block_tokens=64, kv_blocks=2**12)
+    adapters = tuple(Adapter(name, Path(name), 8, (), False) for name in service.adapters)
+    service.attach(backend, capacity, tokenizer, described(adapters=adapters))
+
+
 @contextlib.asynccontextmanager
 async def front(model, tls=None, **settings):
     service, backend, app = Service(Settings(**settings)), OneToken(), FastAPI()
-    capacity = Capacity(max_model_len=2**18, kv_block_tokens=64, kv_blocks=2**12)
-    checkpoint = SimpleNamespace(vocab_size=300, eos_token_ids=(2,))
-    service.attach(backend, capacity, model.tokenizer, checkpoint)
+    attach(service, backend, model.tokenizer)
     models = ModelRepository()
     models.update(AyaModel(service.settings, service))
     register_v2_endpoints(app, DataPlane(models), ModelRepositoryExtension(models))
-    routes.install(app, service)
+    routes.install(app, service, loopback_only=True)
     config = uvicorn.Config(app, log_config=None, ws="none", timeout_keep_alive=60)
     listener = socket.create_server(("127.0.0.1", 0), backlog=512)
     port = listener.getsockname()[1]

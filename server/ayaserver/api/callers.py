@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -13,10 +14,11 @@ class Caller(NamedTuple):
     def priority(self, asked: int | None) -> int:
         return (asked or 0) if self.most_urgent is None else max(asked or 0, self.most_urgent)
 
-    def salt(self, asked: str) -> str:
-        """No salt of one key equals a salt of another."""
-        both = json.dumps([self.name, asked]).encode()
-        return hashlib.sha256(both).hexdigest() if self.name or asked else ""
+    def salt(self, asked: str, end_user: Sequence[str] = ()) -> str:
+        """Keys share no prefixes. Nor do end users, unless a salt says who shares instead."""
+        users = [] if asked else end_user
+        parts = [self.name, asked, users if any(users) else []]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest() if any(parts) else ""
 
 
 UNNAMED = Caller()

@@ -5,6 +5,8 @@ crowding the interpreter's lock, the loop. In place of an executor, `None` is th
 """
 
 import asyncio
+import contextvars
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -12,16 +14,18 @@ from weakref import WeakValueDictionary
 
 from ayaserver.api.callers import CALLER
 from ayaserver.api.request import Chat, Request
+from ayaserver.tasks import CANCELLED
 
 T = TypeVar("T")
 
-ORDINARY = ThreadPoolExecutor(2, "ordinary")
-LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
+# One request takes one thread, so it stalls no other. One key leaves a thread to the other keys.
+_THREADS_A_KEY = 2
+ORDINARY = ThreadPoolExecutor(_THREADS_A_KEY + 1, "ordinary")
+LARGE_BODIES = ThreadPoolExecutor(_THREADS_A_KEY + 1, "large-bodies")
 LOGPROBS = ThreadPoolExecutor(1, "logprobs")
 
 _FEW_TOKENS = 64  # this many are echoed or scored in less time than the wait for a thread can take
 _FEW_RESULTS = 16
-_PLACES_A_KEY = 3  # enough to keep an executor busy, and few for another key to wait behind
 _places: WeakValueDictionary[tuple[Executor, str], asyncio.Semaphore] = WeakValueDictionary()
 
 
@@ -50,7 +54,21 @@ def for_logprobs(tokens: int) -> Executor | None:
 
 
 async def run(executor: Executor | None, work: Callable[..., T], *arguments: Any) -> T:
+    """Once this is cancelled, the work never starts, or ends at its next `stop_if_cancelled`."""
     if executor is None:
         return work(*arguments)
-    async with _places.setdefault((executor, CALLER.get().name), asyncio.Semaphore(_PLACES_A_KEY)):
-        return await asyncio.get_running_loop().run_in_executor(executor, work, *arguments)
+    places = _places.setdefault((executor, CALLER.get().name), asyncio.Semaphore(_THREADS_A_KEY))
+    await places.acquire()
+    context, cancelled = contextvars.copy_context(), threading.Event()
+    context.run(CANCELLED.set, cancelled)
+    submitted = executor.submit(context.run, work, *arguments)
+    # The place is held until the thread is free, or a client could take all by hanging up.
+    ended = asyncio.wrap_future(submitted)
+    ended.add_done_callback(lambda _: places.release())
+    try:
+        await asyncio.wait([ended])
+        return ended.result()
+    finally:
+        cancelled.set()
+        submitted.cancel()
+        ended.add_done_callback(lambda _: ended.cancelled() or ended.exception())  # not to log it

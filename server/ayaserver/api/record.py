@@ -12,6 +12,7 @@ from ayaserver.api.prepare.jobs import Job
 from ayaserver.errors import EngineDeadError, EngineStoppedError, GenerationError, RequestError
 
 CLIENT_LEFT = 499  # nginx's status for it; only the log and the metrics see it
+_STRAYED = (401, 403, 404, 405)  # the line then helps to find the client
 # For the routes that reach us through KServe, without their headers.
 CLIENT_ID: ContextVar[str | None] = ContextVar("client_id", default=None)
 
@@ -22,14 +23,16 @@ class Record:
         self.path = path[:200]
         client_id = client_id or CLIENT_ID.get()
         self.client_id = client_id and client_id[:128]
+        self.method = self.user_agent = ""
         self.arrived = time.monotonic()
         self.caller = CALLER.get()
         self.model: str | None = None  # once it is known to be served
+        self.adapter = ""
         self.priority = 0
         self.status = 200
         self.error: str | None = None
         self.ignored: Sequence[str] = ()  # the names of fields without effect
-        self.prompt_tokens = 0
+        self.prompt_tokens = self.truncated_tokens = 0
         self.choices: Sequence[Choice] = ()
         self.trace_headers: dict[str, str] = {}
         self.trace_id: str | None = None
@@ -80,11 +83,13 @@ class Record:
             "client_id": self.client_id,
             "trace_id": self.trace_id,
             "key": self.caller.name or None,
+            "adapter": self.adapter or None,
             "priority": self.priority or None,
             "path": self.path,
             "status": self.status,
             "error": self.error,
             "prompt_tokens": self.prompt_tokens,
+            "truncated_tokens": self.truncated_tokens or None,
             "cached_tokens": max((choice.cached_tokens for choice in self.choices), default=0)
             or None,
             "completion_tokens": sum(choice.tokens for choice in self.choices),
@@ -95,4 +100,6 @@ class Record:
             "seconds": round(now - self.arrived, 3),
             "ignored_fields": self.ignored or None,
         }
+        if self.status in _STRAYED:
+            fields |= {"method": self.method or None, "user_agent": self.user_agent or None}
         return {name: value for name, value in fields.items() if value is not None}

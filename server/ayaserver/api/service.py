@@ -42,9 +42,11 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.metrics = Metrics(settings.model_name, by_key=bool(settings.api_keys_file))
-        self.names = settings.model_name, *(name for name, _ in settings.lora_modules)
+        self.adapters = tuple(name for name, _ in settings.lora_modules)
+        self.names = *settings.model_names, *self.adapters
         self.created = int(time.time())
         self._attached = self._draining = False
+        self._adapted: set[Record] = set()  # the open requests that name an adapter
         self._admission = Admission(settings)
         endpoint = settings.otlp_traces_endpoint
         self.tracer = Tracer(endpoint, settings.model_name) if endpoint else None
@@ -66,6 +68,8 @@ class Service:
             reads_predictions=capacity.reads_predictions,
         )
         self.metrics.watch(backend.stats, capacity)
+        if self.adapters:
+            self.metrics.watch_adapters(self._adapters_in_use, len(self.adapters))
         self._attached = True
 
     def drain(self) -> None:
@@ -109,13 +113,14 @@ class Service:
         self.metrics.responses(str(record.status)).inc()
         if self.tracer:
             self.tracer.trace(record)
-        if self.settings.log_requests:
+        if self.settings.log_requests and record.path not in self.settings.unlogged_paths:
             logs.event("request", **record.fields())
 
     async def answer(
         self, kind: WireFormat, body: bytes, record: Record, name: str | None = None
     ) -> Reply:
         """Read and prepare a request. `name` is the model that the path names, if it names one."""
+        self.require_model(name)
         self.require_ready()
         with self._admission.hold(1, record.caller.name, -math.inf):  # it may turn out urgent
             executor = executors.for_body(len(body))
@@ -124,12 +129,12 @@ class Service:
             )
             record.ignored = request.ignored
             self.require_model(request.model)
-            name = self._chosen(name, request.model)
-            adapter = "" if name == self.settings.model_name else name
-            owner = Owner(record.caller, record.id, adapter)
+            name = record.model = self._chosen(name, request.model)
+            record.adapter = self._adapter(name)
+            owner = Owner(record.caller, record.id, record.adapter)
             executor = executors.for_prompt(request, executor)
             job = await executors.run(executor, make_job, request, self.model, owner)
-        record.model, record.priority = name, record.caller.priority(request.priority)
+        record.priority = record.caller.priority(request.priority)
         vocabulary = self.model.tokenizer.vocabulary
         choices = [Choice(job, index, vocabulary) for index in range(len(job.sequences))]
         context = ReplyContext(
@@ -146,12 +151,30 @@ class Service:
             record.start(job, choices)
             metrics = self.metrics.for_key(key)
             runs = [c.run(self._backend, record.id, metrics, record.arrived) for c in choices]
-            async with aclosing(runs[0] if len(runs) == 1 else interleave(runs)) as deltas:
-                async for delta in deltas:
-                    yield delta
+            if record.adapter:
+                self._adapted.add(record)
+            try:
+                async with aclosing(runs[0] if len(runs) == 1 else interleave(runs)) as deltas:
+                    async for delta in deltas:
+                        yield delta
+            finally:
+                self._adapted.discard(record)
+
+    def _adapters_in_use(self) -> tuple[set[str], set[str]]:
+        """Those with an answer under way, and those with one that awaits its first token."""
+        running: set[str] = set()
+        waiting: set[str] = set()
+        for record in self._adapted:
+            for choice in record.choices:
+                if not choice.finish_reason:
+                    (running if choice.first_output_at else waiting).add(record.adapter)
+        return running, waiting
+
+    def _adapter(self, name: str) -> str:
+        return name if name in self.adapters else ""
 
     def _chosen(self, in_path: str | None, in_body: str | None) -> str:
-        if in_path and in_body and in_path != in_body:
+        if in_path and in_body and self._adapter(in_path) != self._adapter(in_body):
             raise RequestError(
                 f"The path names the model {in_path!r}, and the body {in_body!r}. Name only one.",
                 param="model",

@@ -12,7 +12,7 @@ from ayaserver.api import limits
 from ayaserver.api.http import connections
 from tests.support.front import front
 
-PROBE = b"GET /health HTTP/1.1\r\nHost: test\r\n"
+PROBE = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
 POSTS = ["/v1/completions", "/v1/models/model:predict", "/v2/models/model/infer"]
 ENDLESS = b'{"prompt": ".", "ignore_eos": true}'
 

@@ -11,9 +11,10 @@ from ayaserver.api import limits
 from ayaserver.api.http import routes
 from ayaserver.api.http.send_buffer import SendBuffer
 from ayaserver.api.service import Service
-from ayaserver.contract import Capacity, Logprobs, Output, Stats
+from ayaserver.contract import Logprobs, Output, Stats
 from ayaserver.errors import EngineDeadError, GenerationError, RequestError
 from ayaserver.settings import Settings
+from tests.support.front import attach
 
 
 class Scripted:
@@ -44,9 +45,7 @@ def post(model):
 
     def run(script, *, reads=10**6, body_ends=True, send_seconds=0, **fields):
         backend, service, app, sent = Scripted(script), Service(Settings()), FastAPI(), []
-        capacity = Capacity(max_model_len=2**18, kv_block_tokens=64, kv_blocks=2**12)
-        checkpoint = SimpleNamespace(vocab_size=300, eos_token_ids=(2,))
-        service.attach(backend, capacity, model.tokenizer, checkpoint)
+        attach(service, backend, model.tokenizer)
         routes.install(app, service)
         body = json.dumps({"prompt": "."} | fields).encode()
         incoming = [{"type": "http.request", "body": body, "more_body": not body_ends}]
@@ -147,9 +146,7 @@ def test_a_reply_too_large_to_hold_is_refused(post):
 
 def test_a_request_that_is_abandoned_in_the_queue_logs_its_wait(model, caplog):
     backend, service = Scripted([]), Service(Settings())
-    capacity = Capacity(max_model_len=256, kv_block_tokens=64, kv_blocks=4)
-    checkpoint = SimpleNamespace(vocab_size=300, eos_token_ids=(2,))
-    service.attach(backend, capacity, model.tokenizer, checkpoint)
+    attach(service, backend, model.tokenizer, 256)
 
     async def main():
         waiting = asyncio.create_task(service.predict({"prompt": "."}))

@@ -1,19 +1,23 @@
-"""One request to generate, over plain ASGI: a token's way to the socket is kept short."""
+"""One request, over plain ASGI: a token's way to the socket is kept short."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ayaserver.api import limits
-from ayaserver.api.http.responses import error_response, ignored_header
+from ayaserver.api.http.responses import error_response, ignored_header, record_of
 from ayaserver.api.http.send_buffer import SendBuffer
 from ayaserver.api.record import CLIENT_LEFT, Record
+from ayaserver.api.reply import Reply
 from ayaserver.api.service import Service
-from ayaserver.api.wire import WireFormat, Writer
+from ayaserver.api.wire import Writer
 from ayaserver.errors import RequestError
 from ayaserver.tasks import cancelling
+
+Work = Callable[[bytes, Record], Awaitable[Reply | bytes]]  # from a body to its reply
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -28,13 +32,13 @@ class _ClientGoneError(Exception):
 
 class RequestHandler:
     def __init__(
-        self, service: Service, kind: WireFormat, scope: Scope, receive: Receive, send: Send
+        self, service: Service, work: Work, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        self._service, self._kind = service, kind
+        self._service, self._work = service, work
         self._scope, self._receive, self._send = scope, receive, send
-        headers = Headers(scope=scope)
-        self._record = Record(scope["path"], kind.id_prefix, headers.get("x-request-id"))
+        self._record = record_of(scope)
         if service.tracer:
+            headers = Headers(scope=scope)
             self._record.trace_headers = {
                 name: headers.get(name, "") for name in ("traceparent", "tracestate")
             }
@@ -90,8 +94,11 @@ class RequestHandler:
 
     async def _answer(self, body: bytes, delivery: asyncio.Task[None]) -> None:
         try:
-            self._service.require_model(name := self._scope["path_params"].get("name"))
-            reply = await self._service.answer(self._kind, body, self._record, name)
+            reply = await self._work(body, self._record)
+            if isinstance(reply, bytes):
+                await self._start(200, _headers(reply))
+                await self._send({"type": "http.response.body", "body": reply})
+                return
             async with aclosing(reply.parts()) as parts:
                 async for part in parts:
                     if not self._writer:
@@ -108,6 +115,8 @@ class RequestHandler:
         headers = [*headers, (b"x-request-id", self._record.id.encode())]
         if self._record.ignored:
             headers.append((b"x-ignored-fields", ignored_header(self._record.ignored).encode()))
+        if self._record.truncated_tokens:
+            headers.append((b"x-truncated-tokens", b"%d" % self._record.truncated_tokens))
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def _fail(self, error: RequestError) -> None:

@@ -1,69 +1,84 @@
 """The routes. Those added here come before KServe's, and so replace any at the same path."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request as HttpRequest
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ayaserver.api import formats
-from ayaserver.api.http.guard import BodyGuard, KeyGuard
-from ayaserver.api.http.handler import RequestHandler
+from ayaserver.api.http.access import KeyGuard, SiteGuard, is_stranger
+from ayaserver.api.http.guard import BodyGuard
+from ayaserver.api.http.handler import RequestHandler, Work
 from ayaserver.api.http.keys import Keys
-from ayaserver.api.http.responses import error_response
+from ayaserver.api.http.responses import error_response, record_of, refusal
 from ayaserver.api.http.tokenizing import Tokenizing
 from ayaserver.api.service import Service
-from ayaserver.api.wire import WireFormat
 from ayaserver.errors import RequestError
+from ayaserver.metrics import Totals
 
 
-def install(app: FastAPI, service: Service) -> None:
+def install(app: FastAPI, service: Service, *, loopback_only: bool = False) -> None:
     """Call this before KServe starts."""
-    pages, tokenizing = _Pages(service), Tokenizing(service)
+    app.router.routes[:0] = [Route(path, to, methods=[how]) for how, path, to in _routes(service)]
+    for kind in (RequestError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, partial(_explain, service))
+    settings = service.settings
+    key, file = settings.api_key, settings.api_keys_file
+    # A request meets these from the last to the first.
+    app.add_middleware(BodyGuard, service=service)
+    if key or file:
+        app.add_middleware(KeyGuard, service=service, keys=Keys(key, file))
+    if settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.allowed_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+        )
+    if not (key or file):
+        app.add_middleware(SiteGuard, service=service, loopback_only=loopback_only)
+
+
+def _routes(service: Service) -> list[tuple[str, str, Any]]:
+    pages, works = _Pages(service), Tokenizing(service).by_path()
+    works |= {path: partial(service.answer, kind) for path, kind in formats.BY_PATH.items()}
+    predict = _Handled(service, partial(service.answer, formats.PREDICT))
     routes: list[tuple[str, str, Any]] = [
-        ("POST", "/v1/models/{name:path}:predict", _Generate(service, formats.PREDICT)),
+        ("POST", "/v1/models/{name:path}:predict", predict),
         ("GET", "/metrics", pages.metrics),
+        ("GET", "/ping", pages.health),
+        ("POST", "/ping", pages.health),
     ]
-    chosen = service.settings.openai_route_prefix
-    for prefix in dict.fromkeys((chosen, "/openai", "")):
+    for prefix in dict.fromkeys((service.settings.openai_route_prefix, "/openai", "")):
         routes += [
-            *(
-                ("POST", prefix + path, _Generate(service, kind))
-                for path, kind in formats.BY_PATH.items()
-            ),
-            *(
-                ("POST", f"{prefix}{version}/{work.__name__}", work)
-                for work in (tokenizing.tokenize, tokenizing.detokenize)
-                for version in ("", "/v1")
-            ),
+            *(("POST", prefix + path, _Handled(service, work)) for path, work in works.items()),
             ("GET", f"{prefix}/health", pages.health),
             ("GET", f"{prefix}/v1/models", pages.models),
             ("GET", f"{prefix}/v1/models/{{name:path}}", pages.model),
         ]
-    app.router.routes[:0] = [Route(path, to, methods=[method]) for method, path, to in routes]
-    for kind in (RequestError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _explain)
-    app.add_middleware(BodyGuard, service=service)
-    key, file = service.settings.api_key, service.settings.api_keys_file
-    if key or file:
-        app.add_middleware(KeyGuard, service=service, keys=Keys(key, file))
+    return routes
 
 
 @dataclass
-class _Generate:
+class _Handled:
     """Starlette hands an endpoint that is not a function the raw ASGI call."""
 
     service: Service
-    kind: WireFormat
+    work: Work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await RequestHandler(self.service, self.kind, scope, receive, send).run()
+        work = partial(self.work, **scope["path_params"])
+        await RequestHandler(self.service, work, scope, receive, send).run()
 
 
 @dataclass
@@ -80,13 +95,19 @@ class _Pages:
         return _also(request, {"object": "list", "data": data}, for_kserve)
 
     async def model(self, request: HttpRequest) -> Response:
-        self.service.require_model(name := request.path_params["name"])
+        name, shown = request.path_params["name"], self.service.settings.model_names
+        if is_stranger(request.scope) and name not in shown:  # alike for an adapter and a guess
+            message = f"Without an API key, this server shows only: {', '.join(map(repr, shown))}."
+            raise RequestError(message, status=404, param="model", code="model_not_found")
+        self.service.require_model(name)
         self.service.require_ready()  # KServe's server has a readiness check at this path
         return _also(request, self._model(name), {"name": name, "ready": True})
 
     async def metrics(self, request: HttpRequest) -> Response:
         encoder, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encoder(self.service.metrics), headers={"content-type": content_type})
+        metrics = self.service.metrics
+        shown = Totals(metrics) if is_stranger(request.scope) else metrics
+        return Response(encoder(shown), headers={"content-type": content_type})
 
     def _model(self, name: str) -> dict[str, object]:
         service, base = self.service, self.service.settings.model_name
@@ -96,7 +117,7 @@ class _Pages:
             "created": service.created,
             "owned_by": "ayaserver",
             "max_model_len": service.model.max_model_len if service.ready else None,
-            **({} if name == base else {"parent": base}),
+            **({"parent": base} if name in service.adapters else {}),
         }
 
 
@@ -105,7 +126,7 @@ def _also(request: HttpRequest, openai: dict[str, Any], kserve: dict[str, Any]) 
     return JSONResponse(openai | kserve if request.scope["path"].startswith("/v1/") else openai)
 
 
-async def _explain(request: HttpRequest, error: Exception) -> Response:
+async def _explain(service: Service, request: HttpRequest, error: Exception) -> Response:
     path = request.scope["path"]
     if isinstance(error, RequestError):
         return error_response(error, path)
@@ -122,6 +143,7 @@ async def _explain(request: HttpRequest, error: Exception) -> Response:
             f": {request.method} {path[:200]}. To generate text, POST to /openai/v1/completions "
             "or /openai/v1/chat/completions."
         )
-    response = error_response(RequestError(message, status=error.status_code, code=code), path)
+    refused = RequestError(message, status=error.status_code, code=code)
+    response = refusal(refused, record_of(request.scope), service)
     response.headers.update(error.headers or {})
     return response

@@ -1,17 +1,17 @@
-"""The routes `/tokenize` and `/detokenize`."""
+"""The routes that turn text into tokens or back, and generate nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-
-from starlette.requests import Request as HttpRequest
-from starlette.responses import Response
+from functools import partial
+from typing import Any
 
 from ayaserver.api import executors
 from ayaserver.api.http.body import parse_body
-from ayaserver.api.http.responses import ignored_header
+from ayaserver.api.http.handler import Work
 from ayaserver.api.openai.tokens import read_detokenize, read_tokenize, write_text
 from ayaserver.api.prepare.jobs import prompt_tokens, without_effect
 from ayaserver.api.prepare.served import check_ids
+from ayaserver.api.record import Record
 from ayaserver.api.service import Service
 from ayaserver.text.decoding import Detokenizer
 
@@ -20,30 +20,34 @@ from ayaserver.text.decoding import Detokenizer
 class Tokenizing:
     service: Service
 
-    async def tokenize(self, http: HttpRequest) -> Response:
+    def by_path(self) -> dict[str, Work]:
+        tokenize = partial(self._tokenize, read_tokenize)
+        return {
+            "/tokenize": tokenize,
+            "/v1/tokenize": tokenize,
+            "/detokenize": self._detokenize,
+            "/v1/detokenize": self._detokenize,
+        }
+
+    async def _tokenize(self, read: Callable[..., Any], body: bytes, record: Record) -> bytes:
         self.service.require_ready()
-        body, model = await http.body(), self.service.model
-        executor = executors.for_body(len(body))
-        request, write = await executors.run(executor, lambda: read_tokenize(parse_body(body)))
+        executor, model = executors.for_body(len(body)), self.service.model
+        request, write = await executors.run(executor, lambda: read(parse_body(body)))
         self.service.require_model(request.model)
         # No first token is waiting, so the loop is spared even the small ones.
         executor = executors.for_prompt(request, executor or executors.ORDINARY)
         reply = await executors.run(executor, lambda: write(prompt_tokens(request, model), model))
-        return _response(reply, without_effect(request, model))
+        record.ignored = without_effect(request, model)[:16]
+        return reply
 
-    async def detokenize(self, http: HttpRequest) -> Response:
+    async def _detokenize(self, body: bytes, record: Record) -> bytes:
         self.service.require_ready()
-        body = await http.body()
-        return await executors.run(executors.for_body(len(body)), self._detokenize, body)
+        return await executors.run(executors.for_body(len(body)), self._text, body, record)
 
-    def _detokenize(self, data: bytes) -> Response:
+    def _text(self, data: bytes, record: Record) -> bytes:
         body, unknown = read_detokenize(parse_body(data))
+        record.ignored = [name[:64] for name in unknown[:16]]
         self.service.require_model(body.model)
         check_ids(body.tokens, "tokens", model := self.service.model)
         decoder = Detokenizer(model.tokenizer.vocabulary, skip_special=False, new_text=True)
-        return _response(write_text(decoder.decode(body.tokens)[0]), unknown)
-
-
-def _response(reply: bytes, ignored: Sequence[str]) -> Response:
-    headers = {"x-ignored-fields": ignored_header(ignored[:16])} if ignored else None
-    return Response(reply, headers=headers, media_type="application/json")
+        return write_text(decoder.decode(body.tokens)[0])
