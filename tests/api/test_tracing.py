@@ -5,7 +5,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from queue import SimpleQueue
-from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -16,18 +15,11 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as ser
 
 from ayaserver.api.http import routes
 from ayaserver.api.service import Service
-from ayaserver.contract import Capacity, Output, Stats
 from ayaserver.errors import StartupError
 from ayaserver.settings import Settings
+from tests.support.front import OneToken, attach
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
-
-
-class OneToken:
-    stats = Stats
-
-    async def generate(self, *_):
-        yield Output(token_ids=[70], finish_reason="length")
 
 
 @pytest.fixture(params=["http", "grpc"])
@@ -66,9 +58,7 @@ def test_spans_continue_the_callers_trace_without_its_text(collector, model, cap
     caplog.set_level("INFO", "ayaserver")
     settings = Settings(otlp_traces_endpoint=collector[0], lora_modules=(("tuned", "folder"),))
     service, app = Service(settings), FastAPI()
-    capacity = Capacity(max_model_len=64, kv_block_tokens=64, kv_blocks=1)
-    checkpoint = SimpleNamespace(eos_token_ids=(2,), vocab_size=300)
-    service.attach(OneToken(), capacity, model.tokenizer, checkpoint)
+    attach(service, OneToken(), model.tokenizer, 64)
     routes.install(app, service)
     for parent in (f"00-{TRACE}-{PARENT}-00", f"00-{TRACE}-{PARENT}-01"):  # the first is unsampled
         body, headers = {"model": "tuned", "prompt": "Secret"}, {"traceparent": parent}

@@ -25,18 +25,20 @@ from ayaserver.settings import Settings
 
 
 class OneToken:
-    """With `ignore_eos`, it never finishes."""
+    """With `ignore_eos`, it gives `endless_outputs` and never finishes."""
 
     stats = Stats
 
     def __init__(self):
-        self.seen, self.open = [], 0
+        self.seen, self.open, self.endless_outputs = [], 0, 0
 
     async def generate(self, request_id, prompt, sampling):
         self.seen.append(sampling)
         self.open += 1
         try:
             if not sampling.stop_token_ids:
+                for _ in range(self.endless_outputs):
+                    yield Output(token_ids=[70])
                 await asyncio.Event().wait()
             yield Output(token_ids=[70], finish_reason="length")
         finally:

@@ -37,7 +37,7 @@ def for_body(size: int) -> Executor | None:
 
 def for_prompt(request: Request, usual: Executor | None) -> Executor | None:
     """Where to render and tokenize a request whose body was read in `usual`."""
-    if request.truncation_side or request.score_labels:  # these tokenize many times
+    if request.truncate_prompt_tokens or request.score_labels:  # these tokenize many times
         usual = usual or ORDINARY
     if not isinstance(chat := request.input, Chat):
         return usual

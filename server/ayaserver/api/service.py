@@ -16,6 +16,7 @@ from ayaserver.api.choices import Choice, interleave, usage
 from ayaserver.api.deltas import Delta
 from ayaserver.api.formats import PREDICT
 from ayaserver.api.http.body import parse_body
+from ayaserver.api.prepare.fingerprints import fingerprints
 from ayaserver.api.prepare.jobs import Job, make_job
 from ayaserver.api.prepare.sampling import Owner
 from ayaserver.api.prepare.served import ServedModel
@@ -44,6 +45,7 @@ class Service:
         self.metrics = Metrics(settings.model_name, by_key=bool(settings.api_keys_file))
         self.adapters = tuple(name for name, _ in settings.lora_modules)
         self.names = *settings.model_names, *self.adapters
+        self.fingerprints: dict[str, str] = {}  # by name, once attached
         self.created = int(time.time())
         self._attached = self._draining = False
         self._adapted: set[Record] = set()  # the open requests that name an adapter
@@ -67,6 +69,7 @@ class Service:
             eos_token_ids=tuple(t for t in eos if t is not None and t < checkpoint.vocab_size),
             reads_predictions=capacity.reads_predictions,
         )
+        self.fingerprints = fingerprints(self.settings, checkpoint)
         self.metrics.watch(backend.stats, capacity)
         if self.adapters:
             self.metrics.watch_adapters(self._adapters_in_use, len(self.adapters))
@@ -138,7 +141,11 @@ class Service:
         vocabulary = self.model.tokenizer.vocabulary
         choices = [Choice(job, index, vocabulary) for index in range(len(job.sequences))]
         context = ReplyContext(
-            id=record.id, model=name, vocabulary=vocabulary, usage=partial(usage, job, choices)
+            id=record.id,
+            model=name,
+            vocabulary=vocabulary,
+            usage=partial(usage, job, choices),
+            system_fingerprint=self.fingerprints[name],
         )
         deltas = self._run(job, choices, record)
         return Reply(stream=request.stream, writer=make_writer(context), deltas=deltas)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -14,7 +15,8 @@ from ayaserver.errors import RequestError, StartupError
 from ayaserver.settings import Settings, parse
 from tests.support.front import front
 
-LINES = "# teams\nchat:a:1 -10\n\n search : b \nnightly:c\t+10\n"
+LINES = "# teams\nchat:sk-a:1#2 -10 # web\n\n search : sk-bbbbb\t#x\nnightly:sk-ccccc\t+10\n"
+A, B, C = b"sk-a:1#2", b"sk-bbbbb", b"sk-ccccc"
 
 
 @pytest.fixture
@@ -23,12 +25,14 @@ def file(tmp_path):
     return tmp_path / "keys"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "latin-1"]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_as_editors_save_it(file, encoding, newline):
-    file.write_text(LINES, encoding, newline=newline)
+    file.write_text(f"# José\n{LINES}", encoding, newline=newline)
     keys = Keys("plain", str(file))
-    found = [keys.find(key) for key in (b"a:1", b"b", b"c", b"plain", b"chat", b"")]
+    found = [keys.find(key) for key in (A, B, C, b"plain", b"chat", b"")]
     assert found == [("chat", -10), ("search", 0), ("nightly", 10), ("", None), None, None]
 
 
@@ -36,43 +40,58 @@ def test_a_file_as_editors_save_it(file, encoding, newline):
     ("text", "cause"),
     [
         ("# none\n", "holds no key"),
-        ("a:x\nsesame", "Line 2"),
+        ("a:sk-aaaaa\nsesame", "Line 2"),
         ("a:", "Line 1"),
-        (":sesame", "Line 1"),
-        ("a:sesame high", "Line 1"),
-        ('a"b:sesame', "Line 1"),
-        ("a:sesame\nb:sesame", "repeats"),
-        pytest.param("a:sesame\n" * 200_000, "1 MiB", id="large"),
+        (":sesame-12", "Line 1"),
+        ("a:sesame-12 high", "Line 1"),
+        ('a"b:sesame-12', "Line 1"),
+        ("a: #sesame-12", "Line 1"),
+        ("a:sk-aaaaa\nb:sesame1", "Line 2 .* under 8"),
+        ("a:sk-aaaaa\nJosé:sesame-12", "Line 2 .* UTF-8"),
+        ("a:sesame-12\nb:sesame-12", "repeats"),
+        pytest.param("a:sesame-12\n" * 100_000, "1 MiB", id="large"),
     ],
 )
 def test_a_faulty_file_is_explained_without_its_keys(file, text, cause):
-    file.write_text(text)
+    file.write_text(text, "latin-1")
     with pytest.raises(StartupError, match=cause) as caught:
         Keys(None, str(file))
     assert "sesame" not in str(caught.value)
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-16-le", "utf-32"])
-def test_another_encoding_is_named(file, encoding):
-    file.write_text("# José\na:sesame", encoding)
-    with pytest.raises(StartupError, match=r"^--api_keys_file .*Save it as UTF-8") as caught:
-        Keys(None, str(file))
-    assert "sesame" not in str(caught.value)
-
-
-def test_a_file_is_reread_when_kubernetes_swaps_it(file, tmp_path, caplog):
+def test_a_file_is_reread_when_kubernetes_swaps_it(file, tmp_path):
     link = tmp_path / "link"
     link.symlink_to(file)
     keys = Keys(None, str(link))
-    (tmp_path / "next").write_text("search:d")
+    (tmp_path / "next").write_text("search:sk-ddddd")
     link.unlink()
     link.symlink_to(tmp_path / "next")
-    assert (keys.find(b"b"), keys.find(b"d")) == (None, ("search", 0))
-    link.write_text("half a li")
-    assert keys.find(b"d") and keys.find(b"d")
-    assert caplog.text.count("earlier keys stay") == 1
+    assert (keys.find(B), keys.find(b"sk-ddddd")) == (None, ("search", 0))
     link.write_text("")
-    assert keys.find(b"d") is None
+    assert keys.find(b"sk-ddddd") is None
+
+
+def test_only_keys_on_sound_lines_work(file, caplog):
+    keys = Keys(None, str(file))
+    file.write_text("half a li\nsearch:sk-bbbbb\nTODO: rotate\nnightly:sk-")
+    found = [keys.find(key) for key in (A, B, C, b"rotate", b"sk-")]
+    assert found == [None, ("search", 0), None, None, None]
+    assert caplog.text.count("Line 1 of") == 1
+    file.write_text(LINES + "#" * 2**20)
+    assert keys.find(B) is None
+
+
+def test_a_file_that_stays_missing_revokes_its_keys_until_it_is_back(file, monkeypatch, caplog):
+    now = 0
+    monkeypatch.setattr("ayaserver.api.http.keys.time", SimpleNamespace(monotonic=lambda: now))
+    keys = Keys("plain", str(file))
+    file.unlink()
+    assert keys.find(B)
+    now = 2
+    assert (keys.find(B), keys.find(B), keys.find(b"plain")) == (None, None, ("", None))
+    assert caplog.text.count("revoked") == 1
+    file.write_text(LINES)
+    assert keys.find(B)
 
 
 def test_grpc_cannot_go_around_the_keys():
@@ -89,11 +108,11 @@ def test_every_route_knows_its_caller(model, file, caplog):
     caplog.set_level(logging.INFO)
     text = {"name": "prompt", "shape": [1], "datatype": "BYTES", "data": ["."]}
     calls = [
-        ("a:1", "/v1/completions", {"prompt": ".", "priority": -3, "n": 2}),
-        ("b", "/v1/completions", {"prompt": ".", "priority": -3}),
-        ("c", "/v1/chat/completions", {"messages": [{"role": "user", "content": "."}]}),
-        ("c", "/v1/models/model:predict", {"prompt": ".", "priority": 11}),
-        ("c", "/v2/models/model/infer", {"inputs": [text]}),
+        (A, "/v1/completions", {"prompt": ".", "priority": -3, "n": 2}),
+        (B, "/v1/completions", {"prompt": ".", "priority": -3}),
+        (C, "/v1/chat/completions", {"messages": [{"role": "user", "content": "."}]}),
+        (C, "/v1/models/model:predict", {"prompt": ".", "priority": 11}),
+        (C, "/v2/models/model/infer", {"inputs": [text]}),
     ]
 
     async def main():
@@ -102,10 +121,11 @@ def test_every_route_knows_its_caller(model, file, caplog):
             httpx.AsyncClient(base_url=served.url, trust_env=False) as client,
         ):
             replies = [
-                await client.post(path, json=body, headers={"authorization": f"Bearer {key}"})
+                await client.post(path, json=body, headers={"authorization": b"Bearer " + key})
                 for key, path, body in calls
             ]
-            return replies, served.backend.seen, (await client.get("/metrics")).text
+            metrics = await client.get("/metrics", headers={"x-api-key": A})
+            return replies, served.backend.seen, metrics.text
 
     replies, seen, metrics = asyncio.run(main())
     assert [reply.status_code for reply in replies] == [200] * 5

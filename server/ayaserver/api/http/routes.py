@@ -117,6 +117,7 @@ class _Pages:
             "created": service.created,
             "owned_by": "ayaserver",
             "max_model_len": service.model.max_model_len if service.ready else None,
+            "system_fingerprint": service.fingerprints.get(name),
             **({"parent": base} if name in service.adapters else {}),
         }
 
@@ -139,10 +140,8 @@ async def _explain(service: Service, request: HttpRequest, error: Exception) -> 
     message, code = error.detail, None
     if error.status_code in (404, 405):
         code = "unknown_route"
-        message += (
-            f": {request.method} {path[:200]}. To generate text, POST to /openai/v1/completions "
-            "or /openai/v1/chat/completions."
-        )
+        known = ", ".join(f"/openai{path}" for path in formats.BY_PATH)
+        message += f": {request.method} {path[:200]}. To generate text, POST to one of {known}."
     refused = RequestError(message, status=error.status_code, code=code)
     response = refusal(refused, record_of(request.scope), service)
     response.headers.update(error.headers or {})
