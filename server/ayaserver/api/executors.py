@@ -26,7 +26,7 @@ LOGPROBS = ThreadPoolExecutor(1, "logprobs")
 
 _FEW_TOKENS = 64  # this many are echoed or scored in less time than the wait for a thread can take
 _FEW_RESULTS = 16
-_places: WeakValueDictionary[tuple[Executor, str], asyncio.Semaphore] = WeakValueDictionary()
+_places: WeakValueDictionary[tuple[object, ...], asyncio.Semaphore] = WeakValueDictionary()
 
 
 def for_body(size: int) -> Executor | None:
@@ -57,7 +57,8 @@ async def run(executor: Executor | None, work: Callable[..., T], *arguments: Any
     """Once this is cancelled, the work never starts, or ends at its next `stop_if_cancelled`."""
     if executor is None:
         return work(*arguments)
-    places = _places.setdefault((executor, CALLER.get().name), asyncio.Semaphore(_THREADS_A_KEY))
+    whose = asyncio.get_running_loop(), executor, CALLER.get().name
+    places = _places.setdefault(whose, asyncio.Semaphore(_THREADS_A_KEY))
     await places.acquire()
     context, cancelled = contextvars.copy_context(), threading.Event()
     context.run(CANCELLED.set, cancelled)

@@ -143,6 +143,7 @@ class Service:
         context = ReplyContext(
             id=record.id,
             model=name,
+            sampling=choices[0].sampling,
             vocabulary=vocabulary,
             usage=partial(usage, job, choices),
             system_fingerprint=self.fingerprints[name],

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from ayaserver.api.deltas import Delta, Usage
 from ayaserver.api.request import Request
+from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
 from ayaserver.text.decoding import Vocabulary
 
@@ -17,6 +18,7 @@ class ReplyContext:
     id: str
     model: str
     system_fingerprint: str = ""  # of the weights and settings that answer
+    sampling: Sampling  # of the first choice
     vocabulary: Vocabulary
     usage: Callable[[], Usage]  # so far
 

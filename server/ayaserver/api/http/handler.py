@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ayaserver.api import limits
-from ayaserver.api.http.responses import error_response, ignored_header, record_of
+from ayaserver.api.http.responses import error_response, id_headers, ignored_header, record_of
 from ayaserver.api.http.send_buffer import SendBuffer
 from ayaserver.api.record import CLIENT_LEFT, Record
 from ayaserver.api.reply import Reply
@@ -112,7 +112,7 @@ class RequestHandler:
             await delivery
 
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
-        headers = [*headers, (b"x-request-id", self._record.id.encode())]
+        headers = [*headers, *id_headers(self._record)]
         if self._record.ignored:
             headers.append((b"x-ignored-fields", ignored_header(self._record.ignored).encode()))
         if self._record.truncated_tokens:

@@ -33,13 +33,18 @@ def refusal(error: RequestError, record: Record, service: Service) -> Response:
     record.fail(error)
     service.report(record)
     response = error_response(error, record.path)
-    response.headers["x-request-id"] = record.id
+    response.raw_headers += id_headers(record)
     return response
 
 
 def error_response(error: RequestError, path: str) -> Response:
     body = msgspec.json.encode(format_at(path).error_body(error))
     return Response(body, error.status, _HEADERS.get(error.status), "application/json")
+
+
+def id_headers(record: Record) -> list[tuple[bytes, bytes]]:
+    """OpenAI's clients read the first, and Anthropic's the second."""
+    return [(name, record.id.encode()) for name in (b"x-request-id", b"request-id")]
 
 
 def ignored_header(names: Iterable[str]) -> str:

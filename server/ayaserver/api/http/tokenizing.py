@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ayaserver.api import executors
+from ayaserver.api.anthropic.messages import read_count_tokens
 from ayaserver.api.http.body import parse_body
 from ayaserver.api.http.handler import Work
 from ayaserver.api.openai.tokens import read_detokenize, read_tokenize, write_text
@@ -25,6 +26,7 @@ class Tokenizing:
         return {
             "/tokenize": tokenize,
             "/v1/tokenize": tokenize,
+            "/v1/messages/count_tokens": partial(self._tokenize, read_count_tokens),
             "/detokenize": self._detokenize,
             "/v1/detokenize": self._detokenize,
         }

@@ -21,6 +21,7 @@ def fingerprints(settings: Settings, checkpoint: "Checkpoint") -> dict[str, str]
     facts = (
         checkpoint.fingerprint,
         checkpoint.quantization if checkpoint.is_quantized else settings.quantization,
+        checkpoint.generation,
         settings.chat_template and read_template(settings.chat_template),
         settings.default_chat_template_kwargs,
         settings.exclude_tools_when_tool_choice_none,
