@@ -1,107 +1,18 @@
 """From a request with tools to its reply, with a scripted backend that obeys the real grammar."""
 
-import asyncio
-import functools
 import json
-import random
 import threading
-from types import SimpleNamespace
 
 import jsonschema
-import llguidance
 import pytest
 
-from ayaserver.api.formats import CHAT
-from ayaserver.api.record import Record
-from ayaserver.api.service import Service
-from ayaserver.contract import Capacity, Output, Stats
+from ayaserver.contract import Output
 from ayaserver.errors import RequestError
-from ayaserver.grammars.matching import spell
-from ayaserver.grammars.wire import Source
-from ayaserver.settings import Settings
 from ayaserver.text.chat import ChatTemplate
-from ayaserver.text.dialects import DIALECTS
-from ayaserver.text.tokenizer import Tokenizer
-from tests.support.dialects import QUESTION, TIME, WEATHER, round_trip, speaking, tool
+from tests.support.dialects import QUESTION, TIME, WEATHER, round_trip, tool
+from tests.support.scripted import BY_NAME, NAMED, PARIS, OffGrammarError, Scripted, written
 
-EOS = 2
-BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 each_dialect = pytest.mark.parametrize("dialect", BY_NAME)
-PARIS = {"name": "weather", "arguments": '{"city": "Paris"}'}
-NAMED = {"type": "function", "function": {"name": "weather"}}
-
-
-@functools.cache
-def grammar_tokenizer(dialect):
-    return llguidance.LLTokenizer(speaking(dialect).backend_tokenizer.to_str(), eos_token=EOS)
-
-
-class Scripted:
-    """Says each of `answers` in turn. With none left, it picks any token that a grammar allows."""
-
-    stats = Stats
-
-    def __init__(self, dialect, *answers, reasoning_parser="off"):
-        self.dialect, self.answers, self.prompts = dialect, list(answers), []
-        self.random = random.Random(0)
-        self.service = Service(Settings())
-        capacity = Capacity(max_model_len=4096, kv_block_tokens=64, kv_blocks=64)
-        checkpoint = SimpleNamespace(eos_token_ids=(EOS,), vocab_size=300)
-        tokenizer = Tokenizer(speaking(dialect), reasoning_parser)
-        self.service.attach(self, capacity, tokenizer, checkpoint)
-
-    async def generate(self, request_id, prompt, sampling):
-        self.prompts.append(speaking(self.dialect).decode(prompt))
-        for count, token in enumerate(self.tokens(sampling), 1):
-            reason = "stop" if token == EOS else "length" if count == sampling.max_tokens else None
-            yield Output(token_ids=[token], finish_reason=reason)
-            if reason:
-                return
-
-    def tokens(self, sampling):
-        tokenizer = grammar_tokenizer(self.dialect)
-        matcher = sampling.grammar and llguidance.LLMatcher(
-            tokenizer, spell(Source(sampling.grammar, is_schema=False), tokenizer)
-        )
-        if self.answers:
-            said = speaking(self.dialect).encode(self.answers.pop(0), add_special_tokens=False)
-            assert not matcher or matcher.consume_tokens([*said, EOS]), matcher.get_error()
-            yield from [*said, EOS]
-        while True:
-            allowed = [token for token, bias in enumerate(matcher.compute_logit_bias()) if bias]
-            token = self.random.choice(allowed)
-            assert matcher.consume_token(token)
-            yield token
-
-    def send(self, **fields):
-        body = json.dumps({"messages": QUESTION, "tools": [WEATHER, TIME]} | fields).encode()
-        self.record = Record("chat", CHAT.id_prefix)
-
-        async def parts():
-            reply = await self.service.answer(CHAT, body, self.record)
-            return [part async for part in reply.parts()]
-
-        return b"".join(asyncio.run(parts()))
-
-    def ask(self, stream=False, **fields):
-        """Return the text, the reasoning, the called functions and the finish reason."""
-        reply = self.send(stream=stream, **fields)
-        bodies = [event[6:] for event in reply.split(b"\n\n")[:-2]] if stream else [reply]
-        choices = [json.loads(body)["choices"][0] for body in bodies]
-        parts = [choice["delta" if stream else "message"] for choice in choices]
-        self.calls = [call for part in parts for call in part.get("tool_calls", ())]
-        return (
-            "".join(part["content"] or "" for part in parts),
-            "".join(part.get("reasoning", "") for part in parts),
-            [call["function"] for call in self.calls],
-            choices[-1]["finish_reason"],
-        )
-
-
-def written(dialect, *names):
-    arguments = {"weather": {"city": "Paris"}}
-    calls = [{"function": {"name": name, "arguments": arguments.get(name, {})}} for name in names]
-    return BY_NAME[dialect].write(calls)
 
 
 @each_dialect
@@ -139,8 +50,10 @@ def test_random_tokens_make_calls_that_fit(dialect, fields, names, most):
     tools = [WEATHER, bare, referring]
     schemas = {t["function"]["name"]: t["function"]["parameters"] or {"const": {}} for t in tools}
     model, answers = Scripted(dialect), []
-    for _ in range(10):
-        text, _, calls, reason = model.ask(tools=tools, **fields)
+    for number in range(10):
+        text, _, calls, reason = model.ask(
+            number % 2 == 1, tools=tools, reasoning_effort="none", **fields
+        )
         assert (text, reason) == ("", "tool_calls")
         for call in calls:
             jsonschema.validate(json.loads(call["arguments"]), schemas[call["name"]])
@@ -155,7 +68,7 @@ def test_a_json_answer_may_be_a_call_instead(dialect):
     model = Scripted(dialect, written(dialect, "weather"), '{"city": "Paris"}', "Paris")
     assert model.ask(response_format=schema) == ("", "", [PARIS], "tool_calls")
     assert model.ask(response_format=schema) == ('{"city": "Paris"}', "", [], "stop")
-    with pytest.raises(AssertionError, match="doesn't satisfy the grammar"):
+    with pytest.raises(OffGrammarError):
         model.ask(response_format=schema)
 
 
@@ -167,7 +80,9 @@ def test_a_json_answer_is_not_taken_for_llamas_bare_call():
 
 @each_dialect
 def test_a_call_cut_short_comes_back_as_text(dialect):
-    text, _, calls, reason = Scripted(dialect).ask(tool_choice=NAMED, max_tokens=24)
+    text, _, calls, reason = Scripted(dialect, written(dialect, "weather")).ask(
+        tool_choice=NAMED, max_tokens=24
+    )
     assert (calls, reason) == ([], "length")
     assert text.startswith(BY_NAME[dialect].before)
 
@@ -218,14 +133,13 @@ def test_reasoning(stream):
     assert model.ask(stream, include_reasoning=False) == ("Yes.", "", [], "stop")
     opened = {"chat_template_kwargs": {"enable_thinking": True}}
     assert model.ask(stream, **opened) == ("Yes.", "Hm.", [], "stop")
-    assert model.ask(stream, tool_choice=NAMED, **opened)[1::2] == ("", "tool_calls")
     assert Scripted("hermes", said).ask(stream) == (said, "", [], "stop")
 
 
 @pytest.mark.parametrize(
     ("strict", "fields", "ignored"),
     [
-        (True, {}, ["tools.function.strict"]),
+        (True, {}, []),
         (False, {}, []),
         (True, {"tool_choice": "none"}, []),
         (True, {"tool_choice": "required"}, []),

@@ -16,12 +16,14 @@ def _template(head, call):
         "<|START_OF_TURN_TOKEN|>{{ turn.role }}{{ turn.tool_call_id }}: {{ turn.content }}"
         "{% for call in turn.tool_calls or [] %}" + call + "{% endfor %}{{ eos_token }}"
         "{% endfor %}<|START_OF_TURN_TOKEN|>{% if enable_thinking %}<think>\n{% endif %}"
+        "{# </think> #}"
     )
 
 
 _CALL = "{{ call.function | tojson }}"
 TEMPLATES = {
     "hermes": _template(_TOOLS + _DOCUMENTS, f"<tool_call>{_CALL}</tool_call>"),
+    "qwen_xml": _template(_TOOLS, f"<tool_call><function=><parameter=>{_CALL}</tool_call>"),
     "cohere2": _template(_TOOLS + _DOCUMENTS, f"<|START_ACTION|>{_CALL}<|END_ACTION|>"),
     "llama": _template(_TOOLS, f"<|python_tag|>{_CALL}"),
     "mistral": _template(_TOOLS, f"[TOOL_CALLS]{_CALL}{{{{ call.id }}}}"),

@@ -70,7 +70,7 @@ def _exact(name):
         ("zod 4.6 record", {"any thing": 1}, {"a": "b"}),
         ("zod 4.6 recordEnum", {"a": 1, "b": 2}, {"a": 1}),
         ("zod 3 opt", ["a"], [1]),
-        ("pydantic keys from a list", {"a.b": True, "red": False}, {"axb": True}),
+        ("pydantic keys from a list", {"red": False, "a.b": True}, {"axb": True}),
         ("pydantic path", "/a b/c", 1),
         ("pydantic 2.12 condecimal", 1.25, "1.2.5"),
         ("pydantic tagged union", {"kind": "leaf", "marks": []}, {"marks": []}),

@@ -310,4 +310,4 @@ def test_named_templates_are_read_from_their_folder(tmp_path):
 )
 def test_the_think_markers_follow_the_flag_or_the_template(tmp_path, words, template, start):
     source = ("{{ messages }}" + template).encode()
-    assert served_with(tmp_path, source, "--reasoning-parser", *words).think_markers[0] == start
+    assert served_with(tmp_path, source, "--reasoning-parser", *words).thinker.markers[0] == start

@@ -10,48 +10,43 @@ from msgspec.structs import replace
 from ayaserver.api import executors
 from ayaserver.api.deltas import Delta, Scored, Usage
 from ayaserver.api.prepare.jobs import Job
-from ayaserver.api.prepare.prompts import Prompt
-from ayaserver.contract import Backend, FinishReason, Output
-from ayaserver.errors import GenerationError
+from ayaserver.api.prepare.schemas import explained
+from ayaserver.contract import Backend, FinishReason, Logprobs, Output, Sampling
+from ayaserver.errors import GenerationError, RequestError
 from ayaserver.metrics import Metrics
 from ayaserver.tasks import cancelling
-from ayaserver.text.answer import AnswerReader
+from ayaserver.text.answer import AnswerReader, Form
 from ayaserver.text.decoding import Detokenizer, Vocabulary
-from ayaserver.text.stops import StopStrings
+from ayaserver.text.echo import echo
+from ayaserver.text.thinking import Thinking
 
 
 class Choice:
-    """One sequence, from the backend's first output to its finish reason."""
+    """One answer, from the backend's first output to its finish reason."""
 
     def __init__(self, job: Job, index: int, vocabulary: Vocabulary) -> None:
-        request = job.request
+        request, form = job.request, job.answer.form
         self.index = index
         self.prompt, self.sampling = job.sequences[index]
-        self.tokens = 0
-        self.cached_tokens = 0
+        self.tokens = self.cached_tokens = self.reasoning_tokens = 0
         self.first_output_at: float | None = None
         self.submitted_at = self.started_at = 0.0  # into the engine's queue, and out of it
         self.finish_reason: FinishReason | None = None
-        self._vocabulary = vocabulary
-        markers = job.form.marker_ids if job.form else frozenset()
-        self._decoder = Detokenizer(vocabulary, request.skip_special_tokens, job.new_text, markers)
-        self._reader = AnswerReader(job.form) if job.form else None
-        self._without_tools = job.without_tools
-        self._keep_stop = request.include_stop_str_in_output
-        self._stops = StopStrings(request.stop, self._keep_stop)
+        self._job, self._form, self._vocabulary = job, form, vocabulary
+        skip_special = request.skip_special_tokens
+        self._decoder = Detokenizer(vocabulary, skip_special, job.new_text, form.marker_ids)
+        self._reader = AnswerReader(form)
         self._echo = request.echo
-        self._labels = request.score_labels
         self._length = 0
+        self._generated: list[int] = []
+        # What the backend is to run next. Only a few answers take more than one sequence.
+        self._next: tuple[list[int], Sampling] | None = self.prompt.token_ids, self.sampling
 
     async def run(
         self, backend: Backend, request_id: str, metrics: Metrics, arrived_at: float
     ) -> AsyncGenerator[Delta, None]:
         self.submitted_at = time.monotonic()
-        outputs = backend.generate(
-            f"{request_id}-{self.index}", self.prompt.token_ids, self.sampling
-        )
-        if self._without_tools:
-            outputs = self._then_without_tools(outputs, backend, request_id, *self._without_tools)
+        outputs = self._outputs(backend, f"{request_id}-{self.index}")
         previous, cut_short = arrived_at, "abort"
         try:
             async with aclosing(outputs):
@@ -82,92 +77,125 @@ class Choice:
         # The backend's stream is closed first, so that a stop string frees its place at once.
         yield delta
 
-    async def _then_without_tools(
-        self,
-        first: AsyncGenerator[Output, None],
-        backend: Backend,
-        request_id: str,
-        prompt: Prompt,
-        room: int,
-    ) -> AsyncGenerator[Output, None]:
-        """Command R's template for tools only asks which to call. If none, the answer is due."""
-        async with aclosing(first):
-            async for output in first:
-                yield output
-        left = min(room, self.sampling.max_tokens - self.tokens)
-        sampling = replace(self.sampling, max_tokens=left, min_tokens=0)
-        second = backend.generate(f"{request_id}-{self.index}-answer", prompt.token_ids, sampling)
-        async with aclosing(second):
-            async for output in second:
-                yield output
+    async def _outputs(self, backend: Backend, name: str) -> AsyncGenerator[Output, None]:
+        while self._next:
+            (prompt, sampling), self._next = self._next, None
+            try:
+                async with aclosing(backend.generate(name, prompt, sampling)) as outputs:
+                    async for output in outputs:
+                        yield output
+                        if self._next:
+                            break
+            except RequestError as error:
+                raise explained(error, sampling.grammar, self._job.answer.schemas) from None
+            name += "-next"
 
     def _read(self, output: Output) -> Delta:
-        if self._labels:
-            scores = dict(zip(self._labels, output.label_logprobs or (), strict=True))
-            self.finish_reason, likeliest = "stop", max(scores, key=scores.__getitem__)
-            return Delta(
-                index=self.index, text=likeliest, label_logprobs=scores, finish_reason="stop"
-            )
+        if self.sampling.labels:
+            return self._score_labels(output)
         scored: list[Scored] | None = None if self.sampling.logprobs is None else []
-        text = self._echo_prompt(output, scored) if self._echo else ""
-        reason = output.finish_reason
+        echoed = self._echo_prompt(output, scored) if self._echo else ""
+        reader, reason = self._reader, self._take_all(output, scored)
+        if reason:
+            reader.feed(self._decoder.flush(), armed=False)
+            reader.end(cut_short=reason == "length")
+            reason = "stop" if reader.complete else reason
+        if reason == "stop" and reader.declined and not (reader.calls or reader.complete):
+            reason = self._answer_without_tools()
+        self.finish_reason, parts = reason, reader.take()
+        return Delta(
+            index=self.index,
+            text=echoed + parts.text,
+            reasoning=parts.reasoning,
+            calls=parts.calls,
+            scored=scored,
+            finish_reason="tool_calls" if reason == "stop" and reader.calls else reason,
+            stop_string=reader.stops.matched,
+        )
+
+    def _take_all(self, output: Output, scored: list[Scored] | None) -> FinishReason | None:
+        """Read its tokens, as far as they belong to the answer."""
+        thinking, reader = self._form.thinking, self._reader
         for position, token in enumerate(output.token_ids):
-            if position and self._reader:  # the token before may have ended the only call
-                self._reader.feed(text)
-                text = ""
-                if self._reader.complete:
-                    break
-            self.tokens += 1
-            if scored is not None and output.logprobs:
-                scored.append(Scored(token, self._length, output.logprobs[position]))
-            if reason == "stop" and token in self.sampling.stop_token_ids and not self._keep_stop:
-                break
+            ends = output.finish_reason == "stop" and token in self.sampling.stop_token_ids
+            if thinking and reader.thinking and self._must_close(thinking, token, ends):
+                return self._close(thinking, scored)
+            logprobs = output.logprobs[position] if output.logprobs else None
+            self._take(token, logprobs, scored, shown=self._form.keep_stop or not ends)
+            if reader.complete:
+                return "stop"
+        return output.finish_reason
+
+    def _take(
+        self, token: int, logprobs: Logprobs | None, scored: list[Scored] | None, shown: bool = True
+    ) -> None:
+        self.tokens += 1
+        self.reasoning_tokens += self._reader.thinking
+        self._generated.append(token)
+        if scored is not None and logprobs:
+            scored.append(Scored(token, self._length, logprobs))
+        if shown:
             piece = self._decoder.add(token)
             self._length += len(piece)
-            text += self._stops.add(piece, self.tokens > self.sampling.min_tokens)
-            if self._stops.found:
-                reason = "stop"
-                break
-        if reason and not self._stops.found:
-            text += self._stops.flush() + self._decoder.flush()
-        self.finish_reason = reason
-        delta = Delta(index=self.index, text=text, scored=scored, finish_reason=reason)
-        return self._split(delta, self._reader) if self._reader else delta
+            self._reader.feed(piece, armed=self.tokens > self.sampling.min_tokens)
 
-    def _split(self, delta: Delta, reader: AnswerReader) -> Delta:
-        """Move reasoning and calls out of the text."""
-        parts = reader.add(delta.text, last=delta.finish_reason is not None)
-        delta.text, delta.reasoning, delta.calls = parts.text, parts.reasoning, parts.calls
-        if reader.complete or (reader.calls and self.finish_reason == "stop"):
-            self.finish_reason, delta.finish_reason = "stop", "tool_calls"
-        elif reader.declined and self._without_tools and self.finish_reason == "stop":
-            if self.tokens >= self.sampling.max_tokens:
-                self.finish_reason = delta.finish_reason = "length"
-            elif not self._stops.found:
-                self._reader = self.finish_reason = delta.finish_reason = None
-        return delta
+    def _must_close(self, thinking: Thinking, token: int, ends: bool) -> bool:
+        """Whether the thinking's end takes this token's place."""
+        if ends:  # a grammar still awaits its answer
+            return self._job.answer.after_thought is not None
+        spent = thinking.budget is not None and self.reasoning_tokens >= thinking.budget
+        return spent and (token,) != thinking.end_ids
+
+    def _close(self, thinking: Thinking, scored: list[Scored] | None) -> FinishReason | None:
+        """Write the end of the thinking, and have the model go on from there."""
+        plan = self._job.answer
+        calls = plan.calls_after_thought if self._reader.thought_ends_in_call else None
+        self._decoder.drop()
+        for token in thinking.end_ids[: self.sampling.max_tokens - self.tokens]:
+            self._take(token, Logprobs(0.0, [(token, 0.0)][: self.sampling.logprobs]), scored)
+        return self._go_on(self.prompt.token_ids + self._generated, calls or plan.after_thought)
+
+    def _answer_without_tools(self) -> FinishReason | None:
+        """Command R's template for tools only asks which to call. If none, the answer is due."""
+        if not self._job.without_tools:
+            return "stop"
+        prompt, room = self._job.without_tools
+        self._form = Form(stops=self._form.stops, keep_stop=self._form.keep_stop)
+        self._reader = AnswerReader(self._form)
+        return self._go_on(prompt.token_ids, None, room)
+
+    def _go_on(
+        self, prompt: list[int], grammar: str | None, room: int | None = None
+    ) -> FinishReason | None:
+        left = min(self.sampling.max_tokens - self.tokens, room or self.sampling.max_tokens)
+        if left <= 0:
+            return "length"
+        least = min(left, max(0, self.sampling.min_tokens - self.tokens))
+        changes = {"max_tokens": left, "min_tokens": least, "prompt_logprobs": None}
+        self._next = prompt, replace(self.sampling, grammar=grammar, **changes)
+        return None
+
+    def _score_labels(self, output: Output) -> Delta:
+        names, labels = self._job.request.score_labels, self.sampling.labels
+        scores = dict(zip(names, output.label_logprobs or (), strict=True))
+        self.finish_reason = "stop"
+        return Delta(
+            index=self.index,
+            text=max(scores, key=scores.__getitem__),
+            label_logprobs=scores,
+            label_tokens=dict(zip(names, map(len, labels), strict=True)),
+            finish_reason="stop",
+        )
 
     def _echo_prompt(self, output: Output, scored: list[Scored] | None) -> str:
         self._echo = False
         token_ids, text = self.prompt.token_ids, self.prompt.text
         if text is None or scored is not None:
-            decoder = Detokenizer(self._vocabulary, skip_special=False, new_text=text is None)
-            spelled, offsets = decoder.decode(token_ids)
-            text = spelled if text is None else text
+            text, starts = echo(self._vocabulary, token_ids, text)
             if scored is not None:
-                added = self._added_length(spelled, text)
-                starts = (min(max(0, offset - added), len(text)) for offset in offsets)
                 scored += map(Scored, token_ids, starts, [None, *(output.prompt_logprobs or ())])
         self._length = len(text)
         return text
-
-    def _added_length(self, spelled: str, text: str) -> int:
-        """What the tokenizer put first, such as BOS, takes no room in the echoed text."""
-        if text in spelled:
-            return spelled.rfind(text)
-        first = self.prompt.token_ids[0]  # the text was normalised, as Aya's tokenizer does
-        name = self._vocabulary.printable(first)
-        return len(name) if first in self._vocabulary.special and not text.startswith(name) else 0
 
     def _observe_start(
         self, metrics: Metrics, arrived_at: float, now: float, first: Output
@@ -194,6 +222,7 @@ def usage(job: Job, choices: Sequence[Choice]) -> Usage:
         prompt_tokens=job.prompt_tokens,
         cached_tokens=sum(choice.cached_tokens for choice in choices[:: job.request.n]),
         generated_tokens=sum(choice.tokens for choice in choices),
+        reasoning_tokens=sum(choice.reasoning_tokens for choice in choices),
     )
 
 

@@ -1,26 +1,29 @@
-"""Splits an answer, as it arrives, into text, reasoning and tool calls."""
+"""Splits an answer, as it arrives, into reasoning, text and tool calls."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ayaserver.text.dialects import Dialect
+from ayaserver.text.calls import Calling, CallReader, LastCalls
 from ayaserver.text.scanner import Scanner
-
-_FENCE = "```"
+from ayaserver.text.schemas.sets import SetFilter
+from ayaserver.text.schemas.walk import Schema
+from ayaserver.text.stops import StopStrings
+from ayaserver.text.thinking import Thinking
 
 
 @dataclass(frozen=True, kw_only=True)
 class Form:
-    """What an answer may hold besides text."""
+    """What an answer may hold besides text, and what ends it."""
 
-    dialect: Dialect | None = None
-    tools: frozenset[str] = frozenset()
-    one_call: bool = False
-    think_markers: tuple[str, ...] = ()  # the start and the end
-    starts_thinking: bool = False  # the prompt has written the start
+    thinking: Thinking | None = None
+    calling: Calling | None = None
+    constrained: bool = False  # after any thinking, it is all calls or all one matched text
+    sets: Schema | None = None  # that text's schema, if it has sets
+    stops: Sequence[str] = ()
+    keep_stop: bool = False
     marker_ids: frozenset[int] = frozenset()  # the reader needs these, even if they are special
 
 
@@ -28,7 +31,7 @@ class Call(Struct, frozen=True):
     index: int
     id: str
     name: str
-    arguments: str  # a JSON object, as the model wrote it
+    arguments: str  # a JSON object, or the next piece of one
 
 
 class Parts(Struct):
@@ -38,116 +41,122 @@ class Parts(Struct):
 
 
 class AnswerReader:
-    """A call is held until it is whole, so that one which turns out broken can still be text."""
+    """Thinking can only start an answer. Stop strings act on the text after it, between calls."""
 
     def __init__(self, form: Form) -> None:
-        self.calls = 0
-        self.complete = False  # the answer has the one call that it may have
+        self.thinking = False
+        self.calls = 0  # that are whole
         self.declined = False  # the model called one of the dialect's `no_call` names
-        self._form = form
-        self._scanner = Scanner()
-        self._parts = Parts()
+        self.stops = StopStrings(form.stops, form.keep_stop)
+        self._form, self._scanner, self._parts = form, Scanner(), Parts()
+        self._last_calls = LastCalls(form.calling) if form.calling and form.thinking else None
+        self._unfinished: Call | None = None
+        self._has_last_call = self._has_text = self._armed = self._cut_short = False
         self._space = ""  # held back, since white space around calls is no part of the text
-        self._has_text = False
         self._steps = self._read()
+        next(self._steps)
 
-    def add(self, piece: str, last: bool = False) -> Parts:
-        """Return what has become certain."""
-        self.feed(piece, last)
+    @property
+    def complete(self) -> bool:
+        """It has met a stop string, or has the one call that it may have."""
+        return self._has_last_call or self.stops.found
+
+    @property
+    def thought_ends_in_call(self) -> bool:
+        return bool(self._last_calls and self._last_calls.calls)
+
+    def feed(self, piece: str, armed: bool = True) -> None:
+        """Unless `armed`, no stop string ends here."""
+        self._scanner.text += piece
+        self._armed = armed
+        next(self._steps, None)
+
+    def end(self, cut_short: bool = False) -> None:
+        self._scanner.ended, self._cut_short = True, cut_short
+        next(self._steps, None)
+        self._add_text(self.stops.flush())
+        if not (self.calls or self.declined or self._unfinished):
+            self._parts.text += self._space
+
+    def take(self) -> Parts:
+        """Return what has become certain since the last time."""
         parts, self._parts = self._parts, Parts()
         return parts
 
-    def feed(self, piece: str, last: bool = False) -> None:
-        """Read on, and keep what becomes certain for the next `add`."""
-        self._scanner.text += piece
-        self._scanner.ended = last
-        next(self._steps, None)
-
     def _read(self) -> Generator[None, None, None]:
-        form, dialect, scanner = self._form, self._form.dialect, self._scanner
-        think_start, think_end = form.think_markers[:1], form.think_markers[1:]
-        words = think_start + ((dialect.opening,) if dialect else ())
-        if form.starts_thinking:
-            yield from scanner.until(think_end, self._reason)
-        while not self.complete:
-            if dialect and dialect.bare and not self._has_text:
-                self._say((yield from scanner.spaces()))
-                if (yield from scanner.peek()) == "{":
-                    yield from self._read_calls(dialect, "")
-                    continue
-            word = yield from scanner.until(words, self._say)
-            if not word:
-                break
-            if word in think_start:
-                yield from scanner.until(think_end, self._reason)
-            elif dialect:
-                yield from self._read_calls(dialect, word)
-        if not (self.calls or self.declined):
-            self._parts.text += self._space
+        form, calling, scanner = self._form, self._form.calling, self._scanner
+        if form.thinking:
+            yield from self._think(form.thinking)
+        if calling and (
+            not form.constrained or (yield from scanner.comes(calling.dialect.opening))
+        ):
+            yield from CallReader(calling, scanner, self._say, self._call).read()
+        elif form.sets:
+            sets = SetFilter(form.sets)
+            yield from scanner.until((), lambda text: self._say(sets.add(text)))
+            self._say(sets.flush())
+        else:
+            yield from scanner.until((), self._say)
 
-    def _read_calls(self, dialect: Dialect, taken: str) -> Generator[None, None, None]:
-        """Read one call or a list. From the first thing that is not a call, the rest is text."""
-        scanner = self._scanner
-        taken += yield from scanner.skip(_FENCE, "json", "[")
-        while (yield from scanner.peek()) == "{":
-            written = yield from scanner.json_object()
-            if not self._accept(dialect, written):
-                taken += written
-                break
-            if self.complete:
+    def _think(self, thinking: Thinking) -> Generator[None, None, None]:
+        scanner, last_calls = self._scanner, self._last_calls
+        start, end = thinking.in_text or ("", "")
+
+        def reason(text: str) -> None:
+            if thinking.in_text:
+                self._parts.text += text
+            else:
+                self._parts.reasoning += text
+
+        if not thinking.opened:
+            space = yield from scanner.spaces()
+            if not (yield from scanner.take(thinking.start)):
+                scanner.text = space + scanner.text
                 return
-            taken = ""
-            yield from scanner.skip(",")
-        if taken:
-            self._say(taken)
-        else:
-            yield from scanner.skip("]", _FENCE, dialect.closing)
-            self._space = self._space or "\n"
-
-    def _accept(self, dialect: Dialect, written: str) -> bool:
-        name, arguments = _parse_call(written)
-        if name in self._form.tools:
-            self._parts.calls.append(Call(self.calls, dialect.new_id(), name, arguments))
-            self.calls += 1
-            self.complete = self._form.one_call or dialect.between is None
-        elif name in dialect.no_call:
-            self.declined = True
-        else:
-            return False
-        return True
+            reason(space + start if thinking.in_text else "")
+        self.thinking = True
+        closed = yield from scanner.until(
+            (thinking.end,), lambda text: reason(last_calls.add(text) if last_calls else text)
+        )
+        self.thinking = False
+        if last_calls:
+            reason(last_calls.add("", last=True))
+            if closed or self._cut_short or not last_calls.calls:
+                reason(last_calls.flush())
+            else:  # the model meant these, and forgot to close its thinking
+                for name, arguments in last_calls.calls:
+                    self._call(name, arguments, whole=True)
+        reason(end if closed else "")
+        while thinking.gap and (yield from scanner.take("\n")):
+            self._space += "\n" if thinking.in_text else ""
 
     def _say(self, text: str) -> None:
-        words = text.rstrip() if self._form.dialect else text
+        if not self.complete:
+            self._add_text(self.stops.add(text, self._armed))
+
+    def _add_text(self, text: str) -> None:
+        words = text.rstrip() if self._form.calling else text
         if words:
             said = self._space + words
             self._parts.text += said.lstrip() if self.calls and not self._has_text else said
             self._space, self._has_text = "", True
         self._space += text[len(words) :]
 
-    def _reason(self, text: str) -> None:
-        self._parts.reasoning += text
-
-
-class _Written(Struct, forbid_unknown_fields=True):
-    """Models mix up the dialects' keys. Any other key may be an argument, and must not be lost."""
-
-    name: str = ""
-    tool_name: str = ""
-    arguments: msgspec.Raw = msgspec.Raw()
-    parameters: msgspec.Raw = msgspec.Raw()
-    id: object = None
-    tool_call_id: object = None
-    type: object = None
-
-
-def _parse_call(written: str) -> tuple[str, str]:
-    """Return the name and the arguments. The name is empty if this is no call."""
-    try:
-        call = msgspec.json.decode(written, type=_Written)
-        arguments = bytes(call.arguments or call.parameters).decode() or "{}"
-        if arguments.startswith('"'):  # JSON inside a string, as in OpenAI's API
-            arguments = msgspec.json.decode(arguments, type=str)
-        msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, RecursionError):
-        return "", ""
-    return "" if call.arguments and call.parameters else call.name or call.tool_name, arguments
+    def _call(self, name: str, piece: str, whole: bool) -> None:
+        calling, calls = self._form.calling, self._parts.calls
+        if self.complete or not calling:
+            return
+        if name not in calling.tools:
+            self.declined = True
+            return
+        self._add_text(self.stops.flush())
+        call = self._unfinished or Call(self.calls, calling.dialect.new_id(), name, "")
+        if calls and calls[-1].index == call.index:
+            calls[-1] = replace(call, arguments=calls[-1].arguments + piece)
+        elif piece or not self._unfinished:
+            calls.append(replace(call, arguments=piece))
+        self._unfinished = None if whole else call
+        if whole:
+            self.calls += 1
+            self._space = self._space or "\n"
+            self._has_last_call = calling.one_call or calling.dialect.between is None

@@ -5,7 +5,7 @@ from typing import Any
 
 from ayaserver.errors import RequestError
 from ayaserver.text.conversation import Conversation
-from ayaserver.text.dialects import DESCRIBED, DIALECTS, Dialect
+from ayaserver.text.dialects import DESCRIBED, Dialect, check_parser, dialect_for
 from ayaserver.text.dialects.described import TAGS
 from ayaserver.text.dropped import DropCheck
 from ayaserver.text.markers import MarkerSafeEncoder
@@ -25,14 +25,15 @@ class Template:
 class ChatTemplate:
     """A model has one template, or several by name: `default`, and perhaps `tool_use` and `rag`."""
 
-    def __init__(self, pretrained: Any) -> None:
-        self._pretrained = pretrained
+    def __init__(self, pretrained: Any, tool_call_parser: str = "auto") -> None:
+        self._pretrained, self._parser = pretrained, tool_call_parser
         named = pretrained.chat_template if isinstance(pretrained.chat_template, dict) else {}
         sources = named | {"default": pretrained.get_chat_template()}
         self._encoder = MarkerSafeEncoder(
             pretrained.backend_tokenizer, "\n".join([*sources.values(), *TAGS])
         )
         self._templates = {name: self._study(source) for name, source in sources.items()}
+        check_parser(tool_call_parser, self.choose(tools=True, documents=False).dialect)
 
     def choose(self, tools: bool, documents: bool) -> Template:
         """The template for a chat that has, or lacks, these."""
@@ -72,7 +73,7 @@ class ChatTemplate:
     def _study(self, source: str) -> Template:
         """A template may know a dialect's markers, and yet never show the tools."""
         words = names_in(source)
-        dialect = next(dialect for dialect in DIALECTS if dialect.recognises(source))
+        dialect = dialect_for(source, self._parser)
         if dialect is not DESCRIBED and not self._shows_tools(Template(source, dialect, words)):
             dialect = DESCRIBED
         return Template(source, dialect, words)

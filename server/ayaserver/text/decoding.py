@@ -41,6 +41,14 @@ class Vocabulary:
         self.skipped = self.special | {  # by `skip_special_tokens`
             token for token, entry in added.items() if _is_turn_marker(entry.content, template)
         }
+        self.markers = (
+            self.special
+            | {  # which a grammar never takes for their text
+                token
+                for token, entry in added.items()
+                if entry.content[:1] + entry.content[-1:] == "<>"
+            }
+        )
         self._decode = tokenizer.decoder.decode if tokenizer.decoder else " ".join
         self._name = tokenizer.id_to_token
         self._byte_level = self._decode(["a", "Ġb"]) == "a b"
@@ -113,6 +121,10 @@ class Detokenizer:
         if self._drop_space and text:
             self._drop_space, text = False, text.removeprefix(" ")
         return text
+
+    def drop(self) -> None:
+        """Forget a character that will never be finished."""
+        self._held = b""
 
     def flush(self) -> str:
         held, self._held = self._held, b""

@@ -10,11 +10,15 @@ class StopStrings:
     """
 
     def __init__(self, stops: Sequence[str], keep_stop: bool = False) -> None:
-        self.found = False
+        self.matched: str | None = None
         self._stops = stops
         self._keep_stop = keep_stop
         self._initials = {stop[0] for stop in stops}
         self._held = ""
+
+    @property
+    def found(self) -> bool:
+        return self.matched is not None
 
     def add(self, piece: str, armed: bool = True) -> str:
         """Return the text that is now safe to send. Unless `armed`, no stop ends in this piece."""
@@ -23,7 +27,7 @@ class StopStrings:
         text = self._held + piece
         if armed and (spans := self._spans(text)):
             end, start = min(spans)
-            self.found, self._held = True, ""
+            self.matched, self._held = text[start:end], ""
             return text[: end if self._keep_stop else start]
         safe = self._safe_length(text)
         self._held = text[safe:]

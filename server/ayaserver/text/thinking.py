@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from dataclasses import dataclass
 
 from ayaserver.text.conversation import TemplateMessage
 
@@ -13,12 +14,32 @@ _PAIRS = {
 _CUTS_THINKING = re.compile(r"""split\(['"]</think>""")
 
 
-def think_markers(parser: str, added_tokens: Container[str], templates: str) -> tuple[str, ...]:
-    """The start and the end, or nothing if reasoning is to stay in the text."""
-    if parser != "auto":
-        return _PAIRS.get(parser, ())
-    known = (pair for pair in _PAIRS.values() if pair[1] in added_tokens or pair[1] in templates)
-    return next(known, _PAIRS["think"])
+@dataclass(frozen=True, kw_only=True)
+class Thinking:
+    """How one answer may start with thinking."""
+
+    start: str
+    end: str
+    opened: bool = False  # the prompt has written the start
+    in_text: tuple[str, str] | None = None  # if it stays in the text: what shows of the markers
+    gap: bool = True  # line breaks after the end are no part of the answer
+    budget: int | None = None  # in tokens
+    end_ids: tuple[int, ...] = ()  # what the server writes to end it
+
+
+@dataclass(frozen=True)
+class Thinker:
+    """What a model's files and `--reasoning_parser` say of its thinking."""
+
+    markers: tuple[str, str]
+    thinks: bool  # if not, the markers are only a guess
+    parsed: bool  # its thinking is moved out of the text
+
+
+def thinker(parser: str, added_tokens: Container[str], templates: str) -> Thinker:
+    known = [p for p in _PAIRS.values() if any(m in added_tokens or m in templates for m in p)]
+    markers = _PAIRS.get(parser) or (known[0] if known else _PAIRS["think"])
+    return Thinker(markers, thinks=bool(known) or parser != "off", parsed=parser != "off")
 
 
 def with_reasoning_apart(message: TemplateMessage, template: str) -> TemplateMessage:

@@ -9,7 +9,7 @@ from ayaserver.text.decoding import Vocabulary
 from ayaserver.text.encoding import encode
 from ayaserver.text.pretrained import read_pretrained
 from ayaserver.text.templates import check_syntax, read_template
-from ayaserver.text.thinking import think_markers
+from ayaserver.text.thinking import thinker
 
 if TYPE_CHECKING:
     from ayaserver.checkpoint.checkpoint import Checkpoint
@@ -18,19 +18,23 @@ if TYPE_CHECKING:
 class Tokenizer:
     """Wraps a transformers tokenizer. Any thread may use it."""
 
-    def __init__(self, pretrained: Any, reasoning_parser: str = "off") -> None:
+    def __init__(
+        self, pretrained: Any, reasoning_parser: str = "off", tool_call_parser: str = "auto"
+    ) -> None:
         self._tokenizer = pretrained.backend_tokenizer
         # tokenizer.json may hold settings from training that would cut or pad prompts silently.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._bos: str | None = pretrained.bos_token
-        self._chat = ChatTemplate(pretrained) if pretrained.chat_template else None
+        self._chat = (
+            ChatTemplate(pretrained, tool_call_parser) if pretrained.chat_template else None
+        )
         self.eos_token_id: int | None = pretrained.eos_token_id
         templates = str(pretrained.chat_template or "")
         self.vocabulary = Vocabulary(self._tokenizer, templates)
         added = self._tokenizer.get_added_tokens_decoder()
         self.added_ids: dict[str, int] = {entry.content: token for token, entry in added.items()}
-        self.think_markers = think_markers(reasoning_parser, self.added_ids, templates)
+        self.thinker = thinker(reasoning_parser, self.added_ids, templates)
 
     @property
     def chat(self) -> ChatTemplate:
@@ -62,7 +66,9 @@ def load_tokenizer(checkpoint: "Checkpoint", settings: Settings) -> Tokenizer:
         pretrained = read_pretrained(folder, settings.trust_remote_code)
         pretrained.chat_template = template or pretrained.chat_template
         check_syntax(pretrained.chat_template)
-        return Tokenizer(pretrained, settings.reasoning_parser)
+        return Tokenizer(pretrained, settings.reasoning_parser, settings.tool_call_parser)
+    except StartupError:
+        raise
     except Exception as error:  # tokenizers raises a bare Exception for a damaged file
         raise StartupError(
             f"The tokenizer in {folder} cannot be loaded: {error}. Copy tokenizer.json, "

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ayaserver.api import limits
-from ayaserver.api.prepare import labels, tools
+from ayaserver.api.prepare import labels
+from ayaserver.api.prepare.answers import AnswerPlan, plan_answer
 from ayaserver.api.prepare.constraints import grammar_for
 from ayaserver.api.prepare.lengths import Room, answer_length, room_for
 from ayaserver.api.prepare.prompts import Prompt, encode_prompts, unread_variables
@@ -16,7 +17,6 @@ from ayaserver.api.prepare.truncation import truncate
 from ayaserver.api.request import Chat, Request
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
-from ayaserver.text.answer import Form
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Job:
     sequences: list[tuple[Prompt, Sampling]]  # one for each choice, in the reply's order
     prompt_tokens: int
     new_text: bool  # the answer starts a text, and does not continue one
-    form: Form | None  # if the answer may hold calls or reasoning
+    answer: AnswerPlan
     # The chat without its tools, and the room after it, for a model that says it needs none.
     without_tools: tuple[Prompt, int] | None
     ignored: Sequence[str]  # all fields without effect, those that the reader found included
@@ -38,13 +38,12 @@ def make_job(request: Request, model: ServedModel, owner: Owner) -> Job:
     room = room_for(request, to_score)
     prompts = encode_prompts(request, model.tokenizer, model.max_model_len)
     grammar = grammar_for(request)
-    if chat:
-        grammar = tools.with_calls(grammar, request, chat, model.tokenizer)
     fitted = [_fit(prompt, request, room, model) for prompt in prompts]
+    answer = plan_answer(request, fitted[0][0].token_ids, grammar, model)
     if to_score:
-        labels.check_scoring(request, to_score, grammar, len(fitted))
+        labels.check_scoring(request, to_score, answer.grammar, len(fitted))
 
-    sampling = SamplingBuilder(request, model, owner, grammar, to_score)
+    sampling = SamplingBuilder(request, model, owner, answer, to_score)
     sequences = [
         (prompt, sampling.build(max_tokens, choice))
         for prompt, max_tokens in fitted
@@ -52,20 +51,18 @@ def make_job(request: Request, model: ServedModel, owner: Owner) -> Job:
     ]
     _check_logprobs(request, sequences)
 
-    form, without_tools, ignored = None, None, without_effect(request, model)
-    if chat:
-        form = tools.answer_form(chat, fitted[0][0].token_ids, grammar, model.tokenizer)
-        if form and form.dialect and form.dialect.no_call and not grammar.lark:
-            without_tools = _without_tools(request, chat, room, model)
-        ignored += tools.without_effect(chat.tools, grammar)
+    ignored = [*without_effect(request, model), *answer.ignored]
+    without_tools = (
+        _without_tools(request, chat, room, model) if chat and answer.may_decline else None
+    )
     if request.priority not in (None, owner.caller.priority(request.priority)):
         ignored.append("priority")
     return Job(
         request=request,
         sequences=sequences,
         prompt_tokens=sum(len(prompt.token_ids) for prompt, _ in fitted),
-        new_text=chat is not None and not chat.continue_final_message,
-        form=form,
+        new_text=bool(chat and not (chat.continue_final_message or answer.form.constrained)),
+        answer=answer,
         without_tools=without_tools,
         ignored=ignored,
     )

@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from ayaserver.api.callers import Caller
-from ayaserver.api.prepare.constraints import Grammar
+from ayaserver.api.prepare.answers import AnswerPlan
 from ayaserver.api.prepare.labels import Labels
 from ayaserver.api.prepare.served import ServedModel, check_ids
 from ayaserver.api.request import Request
@@ -25,13 +25,14 @@ class SamplingBuilder:
     """Checks and works out once what all of a request's sequences share."""
 
     def __init__(
-        self, request: Request, model: ServedModel, owner: Owner, grammar: Grammar, labels: Labels
+        self, request: Request, model: ServedModel, owner: Owner, answer: AnswerPlan, labels: Labels
     ) -> None:
         check_ids(request.stop_token_ids, "stop_token_ids", model)
         check_ids(request.logit_bias, "logit_bias", model)
-        self._request, self._owner, self._grammar, self._labels = request, owner, grammar, labels
+        self._request, self._owner, self._labels = request, owner, labels
+        self._grammar = answer.grammar
         eos = () if request.ignore_eos else model.eos_token_ids
-        self._stop_token_ids = tuple(sorted({*eos, *request.stop_token_ids}))
+        self._stop_token_ids = tuple(sorted({*eos, *answer.stop_token_ids}))
         self._top_k = request.top_k if 0 < request.top_k < model.vocab_size else 0
         self._prediction = _prediction(request.prediction, model)
         self._salt = owner.caller.salt(request.cache_salt)

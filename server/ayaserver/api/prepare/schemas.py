@@ -1,30 +1,67 @@
 """A JSON schema's stated limits, and its form for a grammar. The backend has the last word."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from ayaserver.api import integers, limits
 from ayaserver.api.refusals import invalid_schema
+from ayaserver.errors import RequestError
+from ayaserver.text.schemas import walk
 from ayaserver.text.schemas.rewrite import KeywordError, enforceable
 
+ANSWER_RULE = "json"
+
 _COUNTS = ("minItems", "maxItems")
+_POSITION = re.compile(r"at (\d+)\(\d+\): (?:failed to compile JSON schema: )?")
+# What llguidance says of a keyword, without saying where it stands.
+_SIGNS = {"oneOf": "oneOf", "pattern": "regex", "$ref": "[Pp]ointer|[Rr]esource|reference"}
+_SUSPECTS = 5
+
+
+class Named(NamedTuple):
+    """A schema, with what a refusal calls it."""
+
+    field: str
+    schema: walk.Schema
+    tool: str | None = None
+
+    def refusal(self, problem: str) -> RequestError:
+        where = "" if self.tool is None else f"in the tool {self.tool!r}, "
+        return invalid_schema(self.field, where + problem)
 
 
 def schema_text(schema: dict[str, Any], field: str, tool: str | None = None) -> str:
     """The schema for a grammar, unless it is past a limit, which spares it a trial."""
-    where = "" if tool is None else f"in the tool {tool!r}, "
+    refusal = Named(field, schema, tool).refusal
     if "x-guidance" in schema:
-        raise invalid_schema(field, f"{where}'x-guidance' options are not supported")
+        raise refusal("'x-guidance' options are not supported")
     schema = integers.in_schema(schema)
     for count, limit, what in _sizes(_as_text(schema), schema):
         if count > limit:
-            problem = f"the schema has {count} {what}, and the limit is {limit}"
-            raise invalid_schema(field, where + problem)
+            raise refusal(f"the schema has {count} {what}, and the limit is {limit}")
     try:
         return _as_text(enforceable(schema))
     except KeywordError as error:
-        raise invalid_schema(field, f"{where}{error}") from None
+        raise refusal(str(error)) from None
+
+
+def explained(error: RequestError, lark: str | None, schemas: Mapping[str, Named]) -> RequestError:
+    """A backend's refusal names a line of the grammar. Name the tool and the property instead."""
+    position, rule = _POSITION.search(str(error)), ANSWER_RULE
+    if lark:
+        line = lark.split("\n")[int(position[1]) - 1 :][:1] if position else []
+        rule = re.split("[^a-z0-9]", "".join(line).lower(), maxsplit=1)[0]
+    if error.code != "invalid_schema" or rule not in schemas:
+        return error
+    problem = _POSITION.sub("", str(error).partition("cannot be enforced. ")[2], count=1)
+    problem = problem.partition(". Enable '")[0]  # an option that no client can set
+    for keyword in (keyword for keyword, sign in _SIGNS.items() if re.search(sign, problem)):
+        if places := [p for p, part in walk.parts(schemas[rule].schema) if keyword in part]:
+            suspects = " or ".join(dict.fromkeys(places[:_SUSPECTS]))
+            return schemas[rule].refusal(str(KeywordError(suspects, keyword, problem)))
+    return schemas[rule].refusal(f"the schema cannot be enforced. {problem}")
 
 
 def _as_text(schema: dict[str, Any]) -> str:

@@ -1,21 +1,23 @@
 """What a chat's tools mean for its prompt, its grammar and its answer."""
 
-import dataclasses
 import json
 from typing import Any
 
 from ayaserver.api import limits
 from ayaserver.api.prepare.constraints import Grammar, require_free_ending
-from ayaserver.api.prepare.schemas import schema_text
+from ayaserver.api.prepare.schemas import Named, schema_text
 from ayaserver.api.refusals import invalid, invalid_schema
 from ayaserver.api.request import Chat, FieldNames, Request, Tools
-from ayaserver.text.answer import Form
-from ayaserver.text.dialects import Dialect
-from ayaserver.text.dialects.grammar import calls_grammar
-from ayaserver.text.tokenizer import Tokenizer
+from ayaserver.text.calls import Calling
+from ayaserver.text.dialects.dialect import Dialect, Tool
+from ayaserver.text.schemas.rewrite import KeywordError
+from ayaserver.text.schemas.sets import has_sets
+from ayaserver.text.schemas.walk import Schema
 
 _NO_PARAMETERS = {"type": "object", "properties": {}}
-_LAST_TOKENS = 32  # enough to spell a think marker, and the line breaks after it
+# Keywords that neither ask for more properties than `properties` has, nor say what they may be.
+_PLAIN = {"type", "properties", "required", "title", "description", "$defs", "$schema"}
+_RULE_LETTERS = 8 * limits.TOOL_SCHEMA_BYTES  # in XML, each argument copies what it refers to
 
 
 def offered_tools(tools: Tools, names: FieldNames) -> list[dict[str, Any]]:
@@ -32,70 +34,66 @@ def offered_tools(tools: Tools, names: FieldNames) -> list[dict[str, Any]]:
     return list(map(_filled_in, tools.definitions)) if tools.may_call else []
 
 
-def with_calls(grammar: Grammar, request: Request, chat: Chat, tokenizer: Tokenizer) -> Grammar:
-    """A call that is not optional gets a grammar. So does one that stands in for a JSON answer."""
+def calling_for(request: Request, chat: Chat, asked: Grammar, dialect: Dialect) -> Calling | None:
+    """A grammar holds a call that is required, is `strict`, or stands in for a JSON answer."""
     tools, must_call = chat.tools, chat.tools.choice == "required"
-    if not (tools.may_call and (must_call or grammar.json_schema)):
-        return grammar
-    require_free_ending(request, "With this 'tool_choice', the answer ends with its last call.")
-    if grammar.lark:
-        raise invalid("tool_choice", f"it requires a call, which '{grammar.field}' bars")
-    texts = {name: schema_text(each, "tools", name) for name, each in _callable(tools).items()}
+    if asked.lark and must_call:
+        raise invalid("tool_choice", f"it requires a call, which '{asked.field}' bars")
+    if asked.lark:  # a choice or a regular expression leaves no room for a call
+        return None
+    by_name = {}
+    for function in (_filled_in(tool)["function"] for tool in tools.definitions):
+        if tools.named in (None, function["name"]):
+            strict = function.get("strict") and not request.score_labels
+            schema, enforced = (
+                function["parameters"],
+                bool(must_call or asked.json_schema or strict),
+            )
+            by_name[function["name"]] = Tool(schema, enforced, enforced and has_sets(schema))
+    if exact := any(tool.enforced for tool in by_name.values()):
+        cause = "this 'tool_choice'" if must_call or asked.json_schema else "a 'strict' tool"
+        require_free_ending(request, f"With {cause}, the answer ends with its last call.")
+    return Calling(
+        dialect=dialect,
+        tools=by_name,
+        one_call=not tools.parallel,
+        exact=exact,
+        in_pieces=exact and request.stream,
+    )
+
+
+def tool_rules(calling: Calling, may_decline: bool) -> tuple[list[str], dict[str, Named]]:
+    """Lark for `tool0`, `tool1` and so on, and the schema behind each of these."""
+    texts = {
+        name: schema_text(tool.schema, "tools", name) if tool.enforced else "{}"
+        for name, tool in calling.tools.items()
+    }
     size = sum(len(text.encode()) for text in texts.values())
     if size > limits.TOOL_SCHEMA_BYTES:
         problem = f"the schemas have {size} bytes, and the limit is {limits.TOOL_SCHEMA_BYTES}"
         raise invalid_schema("tools", problem)
-    schemas = {name: json.loads(text) for name, text in texts.items()}
-    or_answer = None if must_call else json.loads(grammar.json_schema or "")
-    lark = calls_grammar(
-        _dialect(chat, tokenizer), schemas, tokenizer.added_ids, not tools.parallel, or_answer
-    )
-    return Grammar(field="tools", lark=lark)
+    if may_decline:
+        texts = dict.fromkeys(calling.dialect.no_call, "{}") | texts
+    rules, schemas, letters = [], {}, 0
+    for number, (name, text) in enumerate(texts.items()):
+        named = schemas[f"tool{number}"] = Named("tools", _as_arguments(json.loads(text)), name)
+        try:
+            for rule in calling.dialect.call.rules(f"tool{number}", name, named.schema):
+                rules.append(rule)
+                if (letters := letters + len(rule)) > _RULE_LETTERS:
+                    raise KeywordError("", "$ref", "Too many arguments refer to large definitions")
+        except KeywordError as error:
+            raise named.refusal(str(error)) from None
+    return rules, schemas
 
 
-def without_effect(tools: Tools, grammar: Grammar) -> list[str]:
-    """Libraries send `strict` unasked, so these are reported and not refused."""
-    if not tools.may_call or grammar.field == "tools":
-        return []
-    if grammar.lark:  # a choice or a regular expression leaves no room for a call
-        return ["tools"]
-    strict = any(tool["function"].get("strict") for tool in tools.definitions)
-    return ["tools.function.strict"] if strict else []
-
-
-def answer_form(
-    chat: Chat, prompt: list[int], grammar: Grammar, tokenizer: Tokenizer
-) -> Form | None:
-    """How to read the answer, or nothing if all of it is text."""
-    is_json = grammar.json_schema or grammar.field == "tools"
-    markers = () if is_json else tokenizer.think_markers
-    if not (markers or chat.tools.may_call):
-        return None
-    ending = b"".join(map(tokenizer.vocabulary.piece, prompt[-_LAST_TOKENS:])).rstrip()
-    opened = bool(markers) and ending.endswith(markers[0].encode())
-    dialect = _dialect(chat, tokenizer) if chat.tools.may_call else None
-    if dialect and is_json:  # the grammar writes the opening, so what lacks it is a JSON answer
-        dialect = dataclasses.replace(dialect, bare=False)
-    names = markers + (dialect.markers if dialect else ())
-    return Form(
-        dialect=dialect,
-        tools=frozenset(_callable(chat.tools)),
-        one_call=not chat.tools.parallel,
-        think_markers=markers,
-        starts_thinking=opened and not grammar.lark,
-        marker_ids=frozenset(tokenizer.added_ids[n] for n in names if n in tokenizer.added_ids),
-    )
-
-
-def _dialect(chat: Chat, tokenizer: Tokenizer) -> Dialect:
-    return tokenizer.chat.choose(tools=True, documents=bool(chat.documents)).dialect
-
-
-def _callable(tools: Tools) -> dict[str, dict[str, Any]]:
-    """The schema of each tool that the model may call, by name."""
-    functions = (_filled_in(tool)["function"] for tool in tools.definitions)
-    schemas = {function["name"]: function["parameters"] for function in functions}
-    return {tools.named: schemas[tools.named]} if tools.named else schemas
+def _as_arguments(schema: Schema) -> Schema:
+    """JSON schemas allow unlisted properties by default, but a function would fail on them."""
+    listed = schema.get("properties")
+    closed = listed is not None and set(schema.get("required", ())) <= set(listed)
+    if closed and set(schema) <= _PLAIN:
+        schema = schema | {"additionalProperties": False}
+    return schema | {"type": "object"}
 
 
 def _filled_in(tool: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ayaserver.text.conversation import Conversation, TemplateMessage
 from ayaserver.text.dialects.dialect import Dialect
+from ayaserver.text.dialects.json_call import JsonCall
 
 _PYTHON_TYPES = {
     "string": "str",
@@ -81,7 +82,7 @@ COMMAND_R = Dialect(
     opening="Action:",
     no_call=("directly-answer", "directly_answer"),
     before="Action: ```json\n[\n    ",
-    call='{\n        "tool_name": NAME,\n        "parameters": ARGUMENTS\n    }',
+    call=JsonCall('{\n        "tool_name": NAME,\n        "parameters": ARGUMENTS\n    }'),
     between=",\n    ",
     after="\n]\n```",
     fit=_fit,

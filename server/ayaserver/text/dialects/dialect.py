@@ -1,15 +1,38 @@
 """One description of a dialect, from which come its parser, its grammar and its history."""
 
 import json
-import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from ayaserver.text.conversation import Conversation
+from ayaserver.text.scanner import Scanner
+from ayaserver.text.schemas.walk import Schema
 
-PLACEHOLDER = re.compile("(NAME|ARGUMENTS|NUMBER)")
+Send = Callable[[str, str], None]  # takes a tool's name, and more of its arguments' JSON
+
+
+class Tool(NamedTuple):
+    schema: Schema
+    enforced: bool = False  # a grammar holds its arguments to the schema
+    has_sets: bool = False  # and these must be kept free of repeats
+
+
+class CallSyntax(Protocol):
+    """How one call is written."""
+
+    start: str
+
+    def write(self, number: int, name: str, arguments: dict[str, Any]) -> str: ...
+
+    def read(
+        self, scanner: Scanner, tools: Mapping[str, Tool], exact: bool, send: Send
+    ) -> Generator[None, None, bool]:
+        """From `start` on. Return whether it was whole. With `exact`, a grammar has made it."""
+
+    def rules(self, rule: str, name: str, schema: Schema) -> Iterator[str]:
+        """Lark for what follows `start`. Each line's name begins with `rule`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +40,7 @@ class Dialect:
     name: str
     recognises: Callable[[str], bool]  # given a template's source
 
-    # The parser looks for these around JSON, and is lenient about what lies between.
+    # The parser looks for these around calls, and is lenient about what lies between.
     opening: str
     closing: str = ""
     bare: bool = False  # a call that starts the answer needs no opening
@@ -25,7 +48,7 @@ class Dialect:
 
     # The exact layout, which the grammar enforces.
     before: str
-    call: str  # with the placeholders
+    call: CallSyntax
     between: str | None  # None if a turn holds only one call
     after: str
 
@@ -40,12 +63,8 @@ class Dialect:
 
     def write(self, calls: Sequence[dict[str, Any]]) -> str:
         """A message's `tool_calls`, as the model would have written them."""
-        written = (self._write(number, **call["function"]) for number, call in enumerate(calls))
+        written = (self.call.write(n, **call["function"]) for n, call in enumerate(calls))
         return self.before + (self.between or "").join(written) + self.after
-
-    def _write(self, number: int, name: str, arguments: dict[str, Any]) -> str:
-        values = {"NAME": name, "ARGUMENTS": arguments, "NUMBER": str(number)}
-        return PLACEHOLDER.sub(lambda found: as_json(values[found[0]]), self.call)
 
 
 def as_json(value: object) -> str:

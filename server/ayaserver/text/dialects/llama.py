@@ -1,6 +1,7 @@
 """Llama 3's calls: the whole answer is one JSON object, perhaps after a tag."""
 
 from ayaserver.text.dialects.dialect import Dialect
+from ayaserver.text.dialects.json_call import JsonCall
 
 LLAMA = Dialect(
     name="llama",
@@ -8,7 +9,7 @@ LLAMA = Dialect(
     opening="<|python_tag|>",
     bare=True,
     before="<|python_tag|>",
-    call='{"name": NAME, "parameters": ARGUMENTS}',
+    call=JsonCall('{"name": NAME, "parameters": ARGUMENTS}'),
     between=None,  # its template refuses a history with more
     after="",
 )

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ayaserver.text.conversation import Conversation, TemplateMessage
 from ayaserver.text.dialects.dialect import Dialect
+from ayaserver.text.dialects.json_call import JsonCall
 
 
 def _fit(conversation: Conversation, source: str) -> Conversation:
@@ -44,7 +45,7 @@ MISTRAL = Dialect(
     recognises=lambda source: "[TOOL_CALLS]" in source and "[ARGS]" not in source,
     opening="[TOOL_CALLS]",
     before="[TOOL_CALLS][",
-    call='{"name": NAME, "arguments": ARGUMENTS}',
+    call=JsonCall('{"name": NAME, "arguments": ARGUMENTS}'),
     between=", ",
     after="]",
     fit=_fit,

@@ -2,6 +2,8 @@
 
 import re
 
+from ayaserver.text.schemas.walk import Schema
+
 _BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"({_BYTE}\.){{3}}{_BYTE}"
 _GROUP = "[0-9a-fA-F]{1,4}"
@@ -40,7 +42,7 @@ FORMATS = STANDARD_FORMATS | {
 DECIMAL = r"^(?!^[-+.]*$)"  # how pydantic starts the pattern of a Decimal
 # A negative look-ahead has no general translation. The first two are in zod's e-mail pattern.
 _NEGATIONS = {
-    r"(?!\.)": r"^([^.]|$)",
+    r"(?!\.)": r"^([^.][\s\S]*)?$",
     r"(?!.*\.\.)": r"^(\.?[^.])*\.?$",
     DECIMAL[1:]: "[^-+.]",
 }
@@ -48,6 +50,22 @@ ZOD_DURATION = r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)"
 
 _SYNTAX = re.compile(r"\\.|\[(?:\\.|[^\\\]])*\]?|\(\?<?[=!]|[()]", re.DOTALL)
 _BEYOND = re.compile(r"\(\?.+|\\[1-9bBk]")
+
+
+def of_string(schema: Schema) -> list[str]:
+    """Its `pattern` or else its `format`, and its lengths, each as a pattern."""
+    found = [schema["pattern"]] if isinstance(schema.get("pattern"), str) else []
+    if not found and (pattern := FORMATS.get(str(schema.get("format")))):
+        found.append(f"^({pattern})$")
+    if "minLength" in schema or "maxLength" in schema:
+        found.append(rf"^[\s\S]{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}}$")
+    return found
+
+
+def anchors(pattern: str) -> tuple[bool, bool]:
+    """Whether it speaks of a text's start, and of its end."""
+    bare = _SYNTAX.sub("", pattern)
+    return "^" in bare, "$" in bare
 
 
 def conjunction(pattern: str) -> list[str]:

@@ -16,7 +16,7 @@ _BEYOND_GRAMMARS = (
     "unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef",
 )  # fmt: skip
 # These bound the time that a schema takes outside its worker.
-_KEY_LETTERS = 2**16
+_NAME_LETTERS = 2**16
 _OPTIONS_BESIDE_SETS = 1024
 _TAGS = 16  # properties that are tried as a tag, and the values of each
 
@@ -30,7 +30,7 @@ class KeywordError(Exception):
 
 
 def enforceable(schema: Schema) -> Schema:
-    root, key_letters = copy.deepcopy(schema), 0
+    root, name_letters = copy.deepcopy(schema), 0
     _check_sets(root)
     for place, part in walk.parts(root):
         for keyword in ("required", "properties"):
@@ -42,8 +42,8 @@ def enforceable(schema: Schema) -> Schema:
         _negation(place, part)
         part.pop("uniqueItems", None)
         _property_names(place, part, root)
-        key_letters += sum(map(len, as_dict(part.get("properties"))))
-        if key_letters > _KEY_LETTERS:
+        name_letters += sum(map(len, as_dict(part.get("properties"))))
+        if name_letters > _NAME_LETTERS:
             raise KeywordError(place, "propertyNames", "The schema lists too many names")
         _tagged_union(part, root)
         _decimal(part)
@@ -78,9 +78,8 @@ def _check_sets(root: Schema) -> None:
 def _property_names(place: str, part: Schema, root: Schema) -> None:
     if "propertyNames" not in part:
         return
-    given = part.pop("propertyNames")
-    names = walk.resolved(given, root)
-    listed, found = [] if given is False else walk.values(names), string_patterns(names)
+    names = walk.resolved(part.pop("propertyNames"), root)
+    listed, found = walk.values(names), patterns.of_string(names)
     combined = not {"anyOf", "oneOf", "allOf", "not", "$ref"}.isdisjoint(names)
     if listed is None and not (found or combined):
         return
@@ -98,16 +97,6 @@ def _property_names(place: str, part: Schema, root: Schema) -> None:
         reference = {"$ref": f"#/$defs/{shared}"}
         part["properties"] = {n: known.get(n, reference) for n in listed if isinstance(n, str)}
     part["additionalProperties"] = False
-
-
-def string_patterns(schema: Schema) -> list[str]:
-    """Its `pattern` or else its `format`, and its lengths, each as a pattern."""
-    found = [schema["pattern"]] if isinstance(schema.get("pattern"), str) else []
-    if not found and (pattern := patterns.FORMATS.get(str(schema.get("format")))):
-        found.append(f"^({pattern})$")
-    if "minLength" in schema or "maxLength" in schema:
-        found.append(rf"^[\s\S]{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}}$")
-    return found
 
 
 def _tagged_union(part: Schema, root: Schema) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ayaserver.text.schemas import walk
-from ayaserver.text.schemas.walk import Schema, as_dict, as_list
+from ayaserver.text.schemas.walk import Schema, as_list
 
 
 def has_sets(schema: Schema) -> bool:
@@ -73,7 +73,7 @@ class SetFilter:
         outer = self._open[-1]
         if outer.is_array:
             return [_item(schema, outer.index) for schema in outer.schemas]
-        return [each for schema in outer.schemas for each in _property(schema, outer.key)]
+        return [each for schema in outer.schemas for each in walk.member(schema, outer.key)]
 
     def _end_member(self, container: _Container) -> None:
         container.index += 1
@@ -91,12 +91,6 @@ def _item(schema: Schema, index: int) -> Any:
     if isinstance(rest, list):  # as draft 7 writes a tuple
         first, rest = rest, schema.get("additionalItems")
     return first[index] if index < len(first) else rest
-
-
-def _property(schema: Schema, key: str) -> list[Any]:
-    if key in (listed := as_dict(schema.get("properties"))):
-        return [listed[key]]
-    return [schema.get("additionalProperties"), *as_dict(schema.get("patternProperties")).values()]
 
 
 def _canonical(text: str) -> str:

@@ -10,6 +10,7 @@ Schema = dict[str, Any]
 _COMBINATIONS = ("anyOf", "oneOf", "allOf")
 _ITEMS = ("items", "prefixItems", "additionalItems")
 _HOPS = 8  # references may form a circle
+_OPTIONS = 1024
 _TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
@@ -51,16 +52,57 @@ def target(schema: Schema, root: Schema) -> Any:
 
 def resolved(schema: Any, root: Schema) -> Schema:
     """With the keywords of what it refers to. Older pydantic wraps a reference in `allOf`."""
-    merged = dict(as_dict(schema))
+    merged: Schema = {}
     for _ in range(_HOPS):
-        if len(as_list(merged.get("allOf"))) == 1:
-            [inner] = as_list(merged.pop("allOf"))
-        elif (inner := target(merged, root)) is not None:
+        merged = {"enum": []} if schema is False else as_dict(schema) | merged
+        if len(as_list(merged.get("allOf"))) == 1 and "pattern" not in merged:
+            [schema] = as_list(merged.pop("allOf"))
+        elif (schema := target(merged, root)) is not None:
             del merged["$ref"]
         else:
             break
-        merged = as_dict(inner) | merged
     return merged
+
+
+def options(schema: Any, root: Schema) -> list[Schema]:
+    """The alternatives of its unions, each with the keywords that stand beside the union."""
+    found, waiting = [], deque([({}, schema)])
+    for _ in range(_OPTIONS):
+        if not waiting:
+            break
+        shared, part = waiting.popleft()
+        option = shared | resolved(part, root)
+        if inner := as_list(option.pop("anyOf", None) or option.pop("oneOf", None)):
+            waiting += ((option, each) for each in inner[: max(0, _OPTIONS - len(waiting))])
+        else:
+            found.append(option)
+    return found
+
+
+def member(schema: Schema, key: str) -> list[Any]:
+    """The schemas that may be meant for this key of an object."""
+    if key in (listed := as_dict(schema.get("properties"))):
+        return [listed[key]]
+    return [*as_dict(schema.get("patternProperties")).values(), schema.get("additionalProperties")]
+
+
+def standalone(schema: Schema, root: Schema) -> Schema:
+    """A copy of a part of `root`, with its own copies of all that it refers to."""
+    targets: list[Any] = []
+    numbers: dict[int, int] = {}
+
+    def copied(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return list(map(copied, value)) if isinstance(value, list) else value
+        copy = {key: copied(each) for key, each in value.items()}
+        if (found := target(value, root)) is not None:
+            if numbers.setdefault(id(found), len(targets)) == len(targets):
+                targets.append(found)
+            copy["$ref"] = f"#/$defs/{numbers[id(found)]}"
+        return copy
+
+    top = copied(schema)
+    return top | {"$defs": {str(n): copied(each) for n, each in enumerate(targets)}}  # it grows
 
 
 def family(schemas: list[Any], root: Schema) -> list[Schema]:

@@ -1,0 +1,70 @@
+"""Whether a chat's answer may start with thinking, and for how long."""
+
+from ayaserver.api.request import Chat, Request
+from ayaserver.text.thinking import Thinking
+from ayaserver.text.tokenizer import Tokenizer
+
+# In tokens, for a template that does not read the effort itself. Higher efforts have no limit.
+_BUDGETS = {"none": 0, "minimal": 256, "low": 1024, "medium": 4096}
+_LAST_TOKENS = 32  # enough to spell a marker, and the line breaks after it
+
+
+def thinking_for(
+    request: Request, chat: Chat, prompt: list[int], tokenizer: Tokenizer, constrained: bool
+) -> Thinking | None:
+    """Thinking never stays in the text of a `constrained` answer, which must match whole."""
+    thinker, (start, end) = tokenizer.thinker, tokenizer.thinker.markers
+    if not (thinker.thinks or (not constrained and (chat.tools.may_call or request.stop))):
+        return None
+    written = b"".join(map(tokenizer.vocabulary.piece, prompt[-_LAST_TOKENS:])).rstrip()
+    opened, answering = written.endswith(start.encode()), written.endswith(end.encode())
+    if chat.continue_final_message and (begun := chat.messages[-1].text.lstrip()):
+        opened = begun.startswith(start) and end not in begun
+        answering = not opened
+    budget = _budget(request, chat, tokenizer) if thinker.thinks else None
+    is_text = any(constraint.schema is None for constraint in request.constraints)
+    asked = request.reasoning_effort or request.thinking_token_budget
+    # A choice is mostly a label, with a `max_tokens` that leaves no room for thinking.
+    if answering or (is_text and not asked) or (constrained and budget == 0 and not opened):
+        return None
+
+    def shown(marker: str) -> str:
+        skipped = tokenizer.added_ids.get(marker) in tokenizer.vocabulary.skipped
+        return "" if skipped and request.skip_special_tokens else marker
+
+    token = tokenizer.added_ids.get(end)
+    return Thinking(
+        start=start,
+        end=end,
+        opened=opened,
+        in_text=None if thinker.parsed or constrained else (shown(start), shown(end)),
+        gap=not is_text,
+        budget=budget,
+        end_ids=tuple(tokenizer.encode(end, False)) if token is None else (token,),
+    )
+
+
+def without_effect(request: Request, chat: Chat | None, tokenizer: Tokenizer) -> list[str]:
+    """What asks a model for thinking that it does not do."""
+    if chat and tokenizer.thinker.thinks:
+        return []
+    effort = request.reasoning_effort not in (None, "none")
+    idle = {
+        request.names.reasoning_effort: effort and not (chat and _reads_effort(chat, tokenizer)),
+        request.names.thinking_token_budget: request.thinking_token_budget,
+    }
+    return [name for name, is_idle in idle.items() if is_idle]
+
+
+def _budget(request: Request, chat: Chat, tokenizer: Tokenizer) -> int | None:
+    effort = request.reasoning_effort
+    if request.thinking_token_budget is not None and effort != "none":
+        return request.thinking_token_budget
+    if effort != "none" and _reads_effort(chat, tokenizer):
+        return None
+    return _BUDGETS.get(effort or "")
+
+
+def _reads_effort(chat: Chat, tokenizer: Tokenizer) -> bool:
+    template = tokenizer.chat.choose(chat.tools.may_call, bool(chat.documents))
+    return "reasoning_effort" in template.words
