@@ -5,7 +5,6 @@ import copy
 import functools
 import json
 import random
-from types import SimpleNamespace
 
 import llguidance
 
@@ -20,6 +19,7 @@ from ayaserver.settings import Settings
 from ayaserver.text.dialects import DIALECTS
 from ayaserver.text.tokenizer import Tokenizer
 from tests.support.dialects import QUESTION, TIME, WEATHER, speaking
+from tests.support.front import described
 
 EOS = 2
 BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
@@ -52,7 +52,7 @@ class Scripted:
         self._closing = []
         self.service = Service(Settings())
         capacity = Capacity(max_model_len=2**19, kv_block_tokens=64, kv_blocks=2**13)
-        checkpoint = SimpleNamespace(eos_token_ids=(EOS,), vocab_size=300)
+        checkpoint = described(vocab_size=300, eos_token_ids=(EOS,))
         tokenizer, self._for_grammars = _tokenizers(self.pretrained, reasoning_parser)
         self.service.attach(self, capacity, tokenizer, checkpoint)
 
