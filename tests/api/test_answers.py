@@ -227,7 +227,8 @@ def test_a_constrained_answer_matches_whole(stream):
 
 
 @pytest.mark.parametrize(
-    ("make", "choice"), [(sentencepiece_like, " yes"), (cohere_like, "সম\u09df নেই")]
+    ("make", "choice"),
+    [(sentencepiece_like, " yes"), (sentencepiece_like, "[GO]"), (cohere_like, "সম\u09df নেই")],
 )
 def test_a_choice_comes_back_as_it_was_sent(make, choice):
     assert Scripted(make()).ask(tools=[], guided_choice=[choice]) == (choice, "", [], "stop")

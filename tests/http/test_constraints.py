@@ -83,3 +83,10 @@ def test_the_end_token_counts(api, room, reason):
     [choice] = reply["choices"]
     assert (choice["text"], choice["finish_reason"]) == ("no", reason)
     assert reply["usage"]["completion_tokens"] == room
+
+
+@pytest.mark.parametrize("choice", ["3.5", " yes", "সম\u09df নেই"])
+def test_a_choice_comes_back_whole(api, choice):
+    reply = api.post(messages=HELLO, guided_choice=[choice], stop=[".", " "])
+    assert reply.json()["choices"][0]["message"]["content"] == choice
+    assert reply.headers["x-ignored-fields"] == "stop"

@@ -51,6 +51,10 @@ def plan_answer(
         thinking = thoughts.thinking_for(request, chat, prompt, tokenizer, constrained)
     markers = [*(calling.dialect.markers if calling else ())]
     markers += (thinking.start, thinking.end) if thinking else ()
+    exact = calling if calling and calling.exact else None
+    shown = {tokenizer.added_ids[marker] for marker in markers if marker in tokenizer.added_ids}
+    if constrained or exact:  # the grammar takes these for text
+        shown |= tokenizer.vocabulary.skipped - tokenizer.vocabulary.markers
     schema = request.constraints[0].schema if asked.json_schema else None
     form = Form(
         thinking=thinking,
@@ -59,10 +63,9 @@ def plan_answer(
         sets=schema if schema and has_sets(schema) else None,
         stops=() if constrained else request.stop,
         keep_stop=request.include_stop_str_in_output,
-        marker_ids=frozenset(tokenizer.added_ids[m] for m in markers if m in tokenizer.added_ids),
+        marker_ids=frozenset(shown),
     )
 
-    exact = calling if calling and calling.exact else None
     stop_token_ids = (
         _ending_tokens(request, model) if constrained or exact else request.stop_token_ids
     )
@@ -77,7 +80,7 @@ def plan_answer(
         stop_token_ids=stop_token_ids,
         ignored=[
             *(name for name, is_idle in idle.items() if is_idle),
-            *thoughts.without_effect(request, chat, tokenizer),
+            *thoughts.without_effect(request, chat, thinking, tokenizer),
         ],
         schemas={ANSWER_RULE: Named(asked.field, schema)} if schema else {},
     )

@@ -14,14 +14,15 @@ def thinking_for(
 ) -> Thinking | None:
     """Thinking never stays in the text of a `constrained` answer, which must match whole."""
     thinker, (start, end) = tokenizer.thinker, tokenizer.thinker.markers
-    if not (thinker.thinks or (not constrained and (chat.tools.may_call or request.stop))):
-        return None
     written = b"".join(map(tokenizer.vocabulary.piece, prompt[-_LAST_TOKENS:])).rstrip()
     opened, answering = written.endswith(start.encode()), written.endswith(end.encode())
     if chat.continue_final_message and (begun := chat.messages[-1].text.lstrip()):
         opened = begun.startswith(start) and end not in begun
         answering = not opened
-    budget = _budget(request, chat, tokenizer) if thinker.thinks else None
+    thinks = thinker.thinks or opened
+    if not thinks and (constrained or not (chat.tools.may_call or request.stop)):
+        return None
+    budget = _budget(request, chat, tokenizer) if thinks else None
     is_text = any(constraint.schema is None for constraint in request.constraints)
     asked = request.reasoning_effort or request.thinking_token_budget
     # A choice is mostly a label, with a `max_tokens` that leaves no room for thinking.
@@ -44,9 +45,11 @@ def thinking_for(
     )
 
 
-def without_effect(request: Request, chat: Chat | None, tokenizer: Tokenizer) -> list[str]:
+def without_effect(
+    request: Request, chat: Chat | None, thinking: Thinking | None, tokenizer: Tokenizer
+) -> list[str]:
     """What asks a model for thinking that it does not do."""
-    if chat and tokenizer.thinker.thinks:
+    if chat and (tokenizer.thinker.thinks or (thinking and thinking.opened)):
         return []
     effort = request.reasoning_effort not in (None, "none")
     idle = {
