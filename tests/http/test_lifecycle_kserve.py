@@ -6,12 +6,15 @@ import subprocess
 
 import grpc
 import httpx
+import psutil
 import pytest
 from kserve import InferInput, InferRequest, InferResponse
 from kserve.protocol.grpc import grpc_predict_v2_pb2 as messages
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import GRPCInferenceServiceStub
 
 from tests.support.server import free_port, running_server
+
+ALIAS = "publishers/ns/models/aya"
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +26,7 @@ def served(tiny, tmp_path_factory):
     env |= {"DTYPE": "float32", "BITSANDBYTES_DTYPE": "int4", "DEVICE": "cpu"}
     port = free_port()
     flags = ("--enable_grpc", "true", "--grpc_port", port, "--event-loop", "asyncio")
+    flags += ("--model_aliases", ALIAS)
     with (
         running_server(None, *flags, "--enable_docs_url", "true", env=env, wait=False) as server,
         grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel,
@@ -65,6 +69,27 @@ def test_v2_over_http(served):
     assert "Traceback" not in server.log()
 
 
+def test_a_second_name_with_slashes_works_in_kserves_protocols(served):
+    server, client = served
+    prompt = {"name": "prompt", "shape": [1], "datatype": "BYTES", "data": ["."]}
+    body = {"inputs": [prompt], "parameters": {"result_length": 1}}
+    with httpx.Client(base_url=f"{server.url}/v2/models", timeout=120, trust_env=False) as http:
+        assert http.post(f"/{ALIAS}/infer", json=body).json()["model_name"] == ALIAS
+        assert http.get(f"/{ALIAS}/ready").json() == {"name": ALIAS, "ready": True}
+        assert http.get(f"/{ALIAS}").json()["name"] == ALIAS
+        assert http.get("/other/name").status_code == 404
+    assert infer(client, ALIAS, result_length=1).model_name == ALIAS
+
+
+def test_every_port_keeps_to_loopback_and_a_foreign_host_is_refused(served):
+    server, _ = served
+    front = psutil.Process(server.process.pid)
+    sockets = [s for each in (front, *front.children(True)) for s in each.net_connections()]
+    addresses = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+    assert [address.removeprefix("::ffff:") for address in addresses] == ["127.0.0.1"] * 2
+    assert httpx.get(server.url, headers={"host": "pages.example"}).status_code == 403
+
+
 def test_the_docs_page_is_served_when_asked_for(served):
     server, _ = served
     assert (server.status("/docs"), server.status("/openapi.json")) == (200, 200)
@@ -102,13 +127,27 @@ def test_grpc_refuses_a_million_values_before_it_reads_them(served):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
-def test_https(tiny, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = (
-        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run([*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
-    with running_server(tiny(), "--ssl_certfile", cert, "--ssl_keyfile", key, wait=False) as server:
+def test_https_with_a_certificate_that_is_renewed(tiny, tmp_path):
+    def issue(cert, key):
+        make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=t"
+        make += " -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run(
+            [*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
+        )
+        return ssl.create_default_context(cafile=cert)
+
+    def is_live(trust):
+        url = f"{server.url.replace('http', 'https')}/v2/health/live"
+        return httpx.get(url, verify=trust, timeout=120).status_code == 200
+
+    cert, key, next_key = (tmp_path / name for name in ("cert.pem", "key.pem", "next.pem"))
+    first = issue(cert, key)
+    flags = ("--ssl_certfile", cert, "--ssl_keyfile", key, "--enable-ssl-refresh")
+    with running_server(tiny(), *flags, wait=False) as server:
         server.wait_for(lambda: "listening" in server.log())
-        url, trust = server.url.replace("http", "https"), ssl.create_default_context(cafile=cert)
-        assert httpx.get(f"{url}/v2/health/live", verify=trust, timeout=120).status_code == 200
+        assert is_live(first)
+        second = issue(cert, next_key)  # the pair does not match yet
+        assert is_live(first) and is_live(first)
+        assert server.log().count("earlier certificate stays") == 1
+        next_key.replace(key)
+        assert is_live(second)
