@@ -84,8 +84,9 @@ def test_a_second_name_with_slashes_works_in_kserves_protocols(served):
 def test_every_port_keeps_to_loopback_and_a_foreign_host_is_refused(served):
     server, _ = served
     front = psutil.Process(server.process.pid)
-    sockets = [s for each in (front, *front.children(True)) for s in each.net_connections()]
-    addresses = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+    ours = {each.pid for each in (front, *front.children(recursive=True))}
+    listening = [each for each in psutil.net_connections() if each.status == psutil.CONN_LISTEN]
+    addresses = [each.laddr.ip for each in listening if each.pid in ours]
     assert [address.removeprefix("::ffff:") for address in addresses] == ["127.0.0.1"] * 2
     assert httpx.get(server.url, headers={"host": "pages.example"}).status_code == 403
 

@@ -14,7 +14,7 @@ import aiohttp
 import httpx
 import psutil
 
-from tests.soak.traffic import KEYS_FILE, send
+from tests.soak.traffic import KEYS, KEYS_FILE, send
 from tests.support.api import Api
 from tests.support.checkpoints import make_checkpoint
 from tests.support.server import running_server
@@ -54,7 +54,7 @@ def memory_mib(server):
 
 def soak(server, count):
     """Return whether each of the claims held."""
-    api, outcomes, memory, started = Api(server), {}, [], time.monotonic()
+    api, outcomes, memory, started = Api(server, KEYS[0]), {}, [], time.monotonic()
     for index in range(ROUNDS):
         numbers = range(count * index // ROUNDS, count * (index + 1) // ROUNDS)
         outcomes |= asyncio.run(send_all(server.url, numbers))

@@ -10,7 +10,8 @@ import aiohttp
 
 from tests.support.api import CHAT, COMPLETIONS
 
-KEYS_FILE = "chat:a -5\nsearch:b\nnightly:c 5\n"
+KEYS = ("sk-chat-1", "sk-search-1", "sk-nightly-1")
+KEYS_FILE = "chat:{} -5\nsearch:{}\nnightly:{} 5\n".format(*KEYS)
 INFER = "/v2/models/tiny/infer"
 PREFIXES = ["", "", "A shared instruction. " * 4, "مرحبا 你好 🙂 " * 6]
 SCHEMA = {"type": "array", "items": {"enum": ["a", "語", 3]}, "maxItems": 3}
@@ -45,7 +46,7 @@ async def send(session, number):
     """Send one request, check its answer, and return what kind it was."""
     draw = random.Random(number)
     kind = draw.choices(list(KINDS), list(KINDS.values()))[0]
-    headers = {"X-Request-Id": str(number), "Authorization": f"Bearer {draw.choice('abc')}"}
+    headers = {"X-Request-Id": str(number), "Authorization": f"Bearer {draw.choice(KEYS)}"}
     if kind in OTHERS:
         await OTHERS[kind](session, draw, headers)
         return kind
