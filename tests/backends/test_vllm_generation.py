@@ -15,7 +15,7 @@ from tests.support.vllm import needs_vllm
 @needs_vllm
 @pytest.mark.parametrize("asked", [{"logprobs": 0}, {"labels": ((7,),)}])
 @pytest.mark.parametrize("second", [-1.0, math.nan])
-def test_a_spoiled_prefix_is_computed_again_once_under_a_salt_of_its_own(asked, second):
+def test_nan_before_any_output_is_computed_again_once_under_a_salt_of_its_own(asked, second):
     from ayaserver.backends.vllm.generation import Generator
 
     salts, logprobs = [], [math.nan, second]

@@ -3,7 +3,8 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from ayaserver.backends.vllm import arguments, rules
+from ayaserver.backends.choose import refuse_unsupported
+from ayaserver.backends.vllm import arguments
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError, StartupError
 from tests.backends.test_vllm_settings import command_line, situation
@@ -25,7 +26,7 @@ def test_two_kinds_of_speculation_are_refused():
 def test_on_a_cpu_it_is_refused_before_vllm_fails():
     settings, checkpoint, _ = situation("--speculation 5")
     with pytest.raises(StartupError, match="On a CPU"):
-        rules.refuse_unsupported(settings, checkpoint, gpus=())
+        refuse_unsupported(settings, checkpoint, gpus=())
 
 
 @needs_vllm
@@ -41,6 +42,9 @@ def test_on_a_cpu_it_is_refused_before_vllm_fails():
 )
 def test_the_lookups_refusal_names_a_field_that_the_client_sent(asked, field):
     from ayaserver.backends.vllm.generation import Generator
+
+    if not hasattr(pytest.importorskip("vllm").SamplingParams, "_validate_spec_decode"):
+        pytest.skip("this vLLM's lookup takes these fields")
 
     def generate(prompt, params, *_, **__):  # the lookup needs a card, but its check does not
         params._validate_spec_decode(speculative_config=object())

@@ -15,6 +15,7 @@ import psutil
 import pytest
 from safetensors.torch import load_file, save_file
 
+from tests.support.api import Api
 from tests.support.checkpoints import reference_logprobs
 from tests.support.server import PATIENCE, free_port, running_server
 from tests.support.vllm import CPU_ENV, CPU_FLAGS, needs_vllm
@@ -63,6 +64,11 @@ def named(server, title):
     return [process for process in family(server) if titled(process)]
 
 
+def listening_on(server):
+    sockets = [each for process in family(server) for each in process.connections("tcp")]
+    return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+
+
 def assert_gone(processes):
     def alive(process):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -84,21 +90,25 @@ def changed_copy(folder, copy, change):
 
 
 def test_one_process_is_exact_and_a_hang_ends_it(tiny):
-    folder = tiny()
+    folder = tiny("cohere2")  # whose windows split vLLM's cache among groups of layers
     with serving(
         folder,
+        "--kv_cache_tokens=256",
         "--engine_timeout=15",
         "--max_model_len=256",
         "--max_num_batched_tokens=128",
         "--log_format=json",
     ) as server:
         assert_exact(server, folder)
+        [cache] = [s.labels for s in Api(server).samples() if s.name == "vllm:cache_config_info"]
+        assert 256 <= int(cache["block_size"]) * int(cache["num_gpu_blocks"]) <= 512
         full = (PROMPT * 2)[:256]  # leaves no room for the token that vLLM must generate
         assert scores(server, full) == pytest.approx(reference_scores(folder, full), abs=1e-4)
 
         longer_than_a_step = complete(server, prompt=PROMPT[::-1], temperature=1, seed=1)
         assert longer_than_a_step.status_code == 200
 
+        assert listening_on(server) == {"127.0.0.1"}
         processes = family(server)
         named(server, "EngineCore")[0].suspend()
         assert complete(server).status_code in (500, 503)
@@ -112,6 +122,7 @@ def test_one_process_is_exact_and_a_hang_ends_it(tiny):
 def test_tensor_parallel_is_exact_and_a_dead_worker_ends_it(tiny):
     with serving(tiny(), "--tensor_parallel_size=2") as server:
         assert_exact(server, tiny())
+        assert listening_on(server) == {"127.0.0.1"}
 
         processes, workers = family(server), named(server, "Worker_TP")
         assert len(workers) == 2
@@ -166,16 +177,20 @@ def test_a_broken_tensor_is_named_before_vllm_starts(tiny, tmp_path):
         assert "Initializing" not in server.log()
 
 
-def test_logits_that_overflow_fail_one_request_instead_of_giving_padding(tiny, tmp_path):
+def test_logits_that_overflow_fail_only_their_request(tiny, tmp_path):
     # Finite in float16, until Granite multiplies it by 3.
     def enlarge(tensors):
         tensors["model.embed_tokens.weight"][7] = 3e4
 
     folder = changed_copy(tiny("granite"), tmp_path / "model", enlarge)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"pad_token_id": None}))
     with serving(folder, "--dtype=float16") as server:
         reply = complete(server, prompt=[1, 7, 9])
         assert reply.status_code == 500
         assert "not finite" in reply.json()["error"]["message"]
+        with Api(server).unread(prompt=[1], max_tokens=400, logprobs=1, temperature=0):
+            assert complete(server, prompt=[1, 7, 9], logprobs=1).status_code == 500
         assert complete(server, prompt=[1, 8, 9]).status_code == 200
 
         for token, fields in ((8, {}), (9, {"logprobs": 0})):

@@ -1,14 +1,17 @@
 """What reaches vLLM, judged by its own parser, and what is refused before that."""
 
 import logging
+import os
+import re
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from ayaserver.api import limits
 from ayaserver.backends.choose import plan_for_backend
-from ayaserver.backends.vllm import arguments, rules
+from ayaserver.backends.vllm import arguments, environment, rules
 from ayaserver.backends.vllm.output import read_line
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.errors import StartupError
@@ -17,6 +20,9 @@ from ayaserver.settings import parse
 from tests.support.vllm import needs_vllm
 
 AYA = Path(__file__).parents[2] / "benchmarks/models/aya-expanse-8b"
+
+OLDEST = rules.Release("vLLM 0.24", has_bitsandbytes=True, has_gptq_on_rocm=False)
+CURRENT = rules.Release("vLLM 0.32")
 
 
 def situation(flags, gpu="mi210", saved=None):
@@ -30,7 +36,6 @@ def situation(flags, gpu="mi210", saved=None):
 
 def command_line(*args, **kwargs):
     settings, checkpoint, hardware = situation(*args, **kwargs)
-    rules.refuse_unsupported(settings, checkpoint, hardware.gpus)
     return arguments.command_line(
         settings, checkpoint, plan_for_backend(settings, checkpoint, hardware)
     )
@@ -46,7 +51,9 @@ def test_our_settings_and_the_operators_reach_vllm():
     assert (options.max_model_len, options.max_num_seqs, options.dtype) == (4096, 9, "float16")
     assert (options.quantization, options.kv_cache_dtype) == ("fp8", "fp8")
     assert options.enable_prefix_caching is False
-    assert (options.block_size, options.num_gpu_blocks_override) == (32, 201)
+    a_workers_token = 2 * 32 * 8 * 128 // 4
+    assert options.block_size == 32
+    assert 6400 + 32 <= options.kv_cache_memory_bytes / a_workers_token < 6600
     assert options.compilation_config.mode == 0
     assert options.structured_outputs_config.backend == "auto"
 
@@ -57,7 +64,7 @@ def test_our_settings_and_the_operators_reach_vllm():
     [
         ("--cpu_ofload_gb 4", "--cpu_ofload_gb is neither.*Did you mean --cpu-offload-gb"),
         ("--cpu-off 4", "--cpu-off is neither"),
-        ("--uvicorn-log-level info", "--uvicorn-log-level is neither"),
+        ("--h11-max-header-size 1", "--h11-max-header-size is neither"),
         ("--block-size many", "--block-size.*many"),
         ("-zz", "-zz"),
         ("--logprobs_mode raw_logits", "Remove --logprobs-mode"),
@@ -85,7 +92,8 @@ def test_the_api_allows_no_more_biases_than_vllm_survives():
         ("", "gptq", []),
     ],
 )
-def test_quantization_takes_vllms_name(flags, saved, expected):
+def test_quantization_takes_vllms_name(flags, saved, expected, monkeypatch):
+    monkeypatch.setattr(rules, "installed", lambda: replace(OLDEST, has_gptq_on_rocm=True))
     words = command_line(flags, saved=saved and {"quant_method": saved})
     assert [word for word in words if word.startswith("--quantization")] == expected
 
@@ -100,14 +108,75 @@ def test_quantization_takes_vllms_name(flags, saved, expected):
         ("", "mi210", {"quant_method": "compressed-tensors", "format": "float-quantized"}, "FP8"),
         ("-q int8", "mi210", None, "int8.*--backend torch"),
         ("-q awq", "mi210", None, "saved as AWQ"),
+        ("", "mi210", {"quant_method": "gptq"}, "0.24 cannot run GPTQ.*saved as AWQ, without"),
         ("-tp 2", "2xmi210", {"quant_method": "nf4"}, "--pipeline_parallel_size"),
         ("-q nf4 --load_format dummy", "mi210", None, "real weights"),
         ('--device_map {"":0}', "mi210", None, "--device_map.*--tensor_parallel_size"),
     ],
 )
-def test_what_cannot_work_is_refused_with_the_way_out(flags, gpu, saved, message):
+def test_what_cannot_work_is_refused_with_the_way_out(flags, gpu, saved, message, monkeypatch):
+    monkeypatch.setattr(rules, "installed", lambda: OLDEST)
     with pytest.raises(StartupError, match=message):
         command_line(flags, gpu, saved)
+
+
+@pytest.mark.parametrize(
+    ("release", "gpu", "on_vllm"),
+    [
+        (OLDEST, "2xmi210", "use --quantization nf4; or serve a checkpoint saved as AWQ"),
+        (CURRENT, "2xmi210", "serve a checkpoint saved as AWQ or GPTQ"),
+        (CURRENT, "2xmi300x", "use --quantization fp8; or serve a checkpoint saved as AWQ or GPTQ"),
+    ],
+)
+def test_only_ways_out_that_work_are_offered(release, gpu, on_vllm, monkeypatch):
+    monkeypatch.setattr(rules, "installed", lambda: release)
+    with pytest.raises(StartupError) as refusal:
+        command_line("-tp 2 -q int8", gpu)
+    on_torch = "use --backend torch without --tensor_parallel_size 2"
+    assert str(refusal.value).endswith(f"can {on_torch}; or {on_vllm}, without --quantization.")
+    assert plan_for_backend(*situation("--backend torch -q int8", gpu)).fits
+    for name in re.findall(r"--quantization (\w+)", on_vllm):
+        assert plan_for_backend(*situation(f"-tp 2 -q {name}", gpu)).fits
+
+
+@pytest.mark.parametrize("release", [OLDEST, CURRENT])
+def test_a_misfit_is_offered_nf4_only_if_vllm_has_it(release, monkeypatch):
+    monkeypatch.setattr(rules, "installed", lambda: release)
+    plan = plan_for_backend(*situation("--gpu_memory_utilization 0.2"))
+    assert any("nf4" in remedy.flags for remedy in plan.remedies) == release.has_bitsandbytes
+
+
+@needs_vllm
+def test_the_installed_release_is_read_without_importing_it():
+    from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
+
+    assert rules.installed().has_bitsandbytes == ("bitsandbytes" in QUANTIZATION_METHODS)
+
+
+def test_the_caches_size_leaves_the_block_size_to_vllm():
+    assert not [word for word in command_line("--kv_cache_tokens 8192") if "block" in word]
+
+
+@pytest.mark.parametrize(
+    ("flags", "address"),
+    [
+        ("-tp 2", "127.0.0.1"),
+        ("-tp 2 --nnodes 2", None),
+        ("-tp 2 --distributed_executor_backend ray", None),
+        ("--kv-transfer-config {}", None),
+    ],
+)
+def test_vllm_keeps_to_loopback_unless_it_needs_other_nodes(flags, address):
+    assert environment.variables(situation(flags)[0]).get("VLLM_HOST_IP") == address
+
+
+def test_aiter_has_made_its_copy_before_several_workers_start(tmp_path, monkeypatch):
+    (tmp_path / "aiter.py").write_text(f"import os; os.mkdir({str(tmp_path / 'copy')!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    with patch.dict(os.environ, PYTHONPATH=str(tmp_path), VLLM_PORT="tcp://vllm:80"):
+        environment.prepare(situation("-tp 2")[0], named("2xmi300x").gpus)
+        assert "VLLM_PORT" not in os.environ
+    assert (tmp_path / "copy").exists()
 
 
 @pytest.mark.parametrize(
@@ -122,7 +191,7 @@ def test_what_cannot_work_is_refused_with_the_way_out(flags, gpu, saved, message
     ],
 )
 def test_libraries_follow_the_card(gpu, installed, aiter, hipblaslt):
-    variables = rules.card_environment(named(gpu).gpus, installed)
+    variables = environment.card_variables(named(gpu).gpus, installed)
     assert variables["VLLM_ROCM_USE_AITER"] == aiter
     assert variables.get("TORCH_BLAS_PREFER_HIPBLASLT") == hipblaslt
 

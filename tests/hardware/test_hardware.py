@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from ayaserver.backends.vllm.rules import card_environment
+from ayaserver.backends.vllm.environment import card_variables
 from ayaserver.errors import StartupError
 from ayaserver.hardware import cards, detect, kfd
 from ayaserver.hardware.host import detect_host
@@ -171,7 +171,7 @@ def test_a_device_is_recognised_although_the_driver_keeps_some_memory(card):
     [("mi300a", "1"), ("mi325x", "1"), ("mi355x", "1"), ("mi325x-dpx", "0"), ("mi355x-dpx", "0")],
 )
 def test_half_of_a_large_card_is_no_whole_card(card, aiter):
-    assert card_environment(cards.CARDS[card], True)["VLLM_ROCM_USE_AITER"] == aiter
+    assert card_variables(cards.CARDS[card], True)["VLLM_ROCM_USE_AITER"] == aiter
 
 
 @pytest.mark.parametrize(("units", "gib"), [(80, 192), (76, 192), (304, 96)])

@@ -8,9 +8,22 @@ from tests.support.adapters import make_adapter, merged
 from tests.support.api import Api
 from tests.support.checkpoints import make_checkpoint, reference_logprobs
 from tests.support.server import running_server
-from tests.support.vllm import CPU_ENV, CPU_FLAGS
+from tests.support.vllm import CPU_ENV, CPU_FLAGS, ON_CARD
 
 PROMPT = list(range(10, 150))
+
+# On a card, vLLM's kernels for adapters take only 16 bits.
+DTYPE, TOLERANCE = ("float16", 0.03) if ON_CARD else ("float32", 1e-3)
+
+
+def serving(backend, folder, *flags):
+    choice, env = (CPU_FLAGS, CPU_ENV) if backend == "vllm" else ((), None)
+    sizes = f"--dtype={DTYPE}", "--kv_cache_tokens=8192"
+    return running_server(folder, *choice, *sizes, *flags, env=env)
+
+
+def best_logprob(folder):
+    return pytest.approx(float(reference_logprobs(folder, PROMPT)[-1].max()), abs=TOLERANCE)
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +34,8 @@ def served(shared_backend, tmp_path_factory):
     own = make_adapter(base, root / "own", target_modules=["q_proj", "down_proj"])
     legal = make_adapter(base, root / "legal", seed=1, r=4, use_rslora=True)
     shutil.copytree(own, base, dirs_exist_ok=True)
-    on_torch = ("--dtype=float32", "--kv_cache_tokens=2048"), None
-    flags, env = (CPU_FLAGS, CPU_ENV) if shared_backend == "vllm" else on_torch
     lora = "--model_name=aya", "--enable-lora", "--lora-modules", f"team/legal={legal}"
-    with running_server(base, *flags, *lora, env=env) as server:
+    with serving(shared_backend, base, *lora) as server:
         yield Api(server), {"aya": merged(own), "team/legal": merged(legal)}
 
 
@@ -36,7 +47,23 @@ def test_each_name_answers_with_its_adapter_and_its_own_prefixes(served):
         cached = [r["usage"]["prompt_tokens_details"]["cached_tokens"] for r in (first, again)]
         assert (first["model"], cached) == (name, [0, 128])
         (found,) = again["choices"][0]["logprobs"]["token_logprobs"]
-        assert found == pytest.approx(float(reference_logprobs(folder, PROMPT)[-1].max()), abs=1e-3)
+        assert found == best_logprob(folder)
+
+
+@pytest.mark.only_on("vllm")
+def test_the_base_model_answers_beside_an_adapters_request(
+    shared_backend, tiny, tmp_path
+):
+    legal = make_adapter(tiny(), tmp_path / "legal")
+    lora = "--enable-lora", "--max-loras=1", "--lora-modules", f"legal={legal}"
+    with serving(shared_backend, tiny(), *lora) as server:
+        api = Api(server)
+        with api.unread(model="legal", prompt=".", max_tokens=500, ignore_eos=True, n=8):
+            api.wait_for(lambda: api.metric("vllm:num_requests_running"))
+            choice = api.choice(prompt=PROMPT, max_tokens=1, temperature=0, logprobs=1)
+            assert api.metric("vllm:num_requests_running")
+    assert choice["logprobs"]["token_logprobs"] == [best_logprob(tiny())]
+    assert choice["logprobs"]["token_logprobs"] != [best_logprob(merged(legal))]
 
 
 def test_they_are_listed_and_take_kserves_route(served):

@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from ayaserver.backends.choose import choose_backend
-from ayaserver.backends.vllm.rules import refuse_unsupported
+from ayaserver.backends.choose import choose_backend, refuse_unsupported
+from ayaserver.backends.vllm import rules
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.errors import StartupError
 from ayaserver.formats import FORMATS
@@ -261,7 +261,8 @@ def test_a_wrong_option_is_named(written, name, options, key):
         ("gptq-v2", {"meta": {"offload_to_disk_path": "/scratch/fp8-or-gptq"}}, False),
     ],
 )
-def test_vllm_on_an_mi210_refuses_only_what_has_fp8(written, name, options, needs):
+def test_vllm_on_an_mi210_refuses_only_what_has_fp8(written, name, options, needs, monkeypatch):
+    monkeypatch.setattr(rules, "installed", rules.Release)
     checkpoint, settings = describe(written(name, **options)), Settings(backend="vllm")
     with pytest.raises(StartupError, match="needs FP8") if needs else nullcontext():
         refuse_unsupported(settings, checkpoint, named("mi210").gpus)

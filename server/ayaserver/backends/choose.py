@@ -1,12 +1,15 @@
-"""Which backend serves, and why. Neither is imported until it is chosen."""
+"""Which backend serves, and why."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Literal
 
+from ayaserver.backends.torch import TorchBackend
+from ayaserver.backends.vllm import VllmBackend, rules
 from ayaserver.checkpoint.checkpoint import USE_VLLM, Checkpoint
 from ayaserver.contract import Backend
 from ayaserver.errors import StartupError
-from ayaserver.hardware.cards import Hardware
+from ayaserver.hardware.cards import Gpu, Hardware
 from ayaserver.logs import event, log
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.remedies import plan_with_remedies
@@ -24,11 +27,7 @@ def create_backend(settings: Settings, checkpoint: Checkpoint) -> Backend:
         raise StartupError(f"vLLM is needed ({reason}), but it is not installed. {INSTALL_VLLM}")
     event(f"using the {name} backend: {reason}", backend=name)
     if name == "vllm":
-        from ayaserver.backends.vllm import VllmBackend
-
         return VllmBackend(settings, checkpoint)
-    from ayaserver.backends.torch import TorchBackend
-
     if notice := tuning_notice(settings):
         log.info(notice)
     return TorchBackend(settings, checkpoint)
@@ -50,9 +49,25 @@ def plan_for_backend(settings: Settings, checkpoint: Checkpoint, hardware: Hardw
     """The plan, and any remedies, each for the backend that would serve with its flags."""
 
     def backend_for(flags: Settings) -> str:
-        return "vllm" if why_vllm(flags, checkpoint) else "torch"
+        if not why_vllm(flags, checkpoint):
+            return "torch"
+        refuse_unsupported(flags, checkpoint, hardware.gpus)
+        return "vllm"
 
     return plan_with_remedies(settings, checkpoint, hardware, backend_for)
+
+
+def refuse_unsupported(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> None:
+    """Raise for what the installed vLLM cannot do, with the ways out on either backend."""
+    if not (problem := rules.problem(settings, checkpoint, gpus)):
+        return
+    ways = list(rules.ways_out(settings, checkpoint, gpus))
+    if checkpoint.unsupported:
+        problem += f" The torch backend cannot serve it either. {checkpoint.unsupported}"
+    else:
+        flags = " and ".join(_flags_for_vllm(settings))
+        ways.insert(0, "use --backend torch" + (f" without {flags}" if flags else ""))
+    raise StartupError(f"{problem} You can {'; or '.join(ways)}." if ways else problem)
 
 
 def why_vllm(settings: Settings, checkpoint: Checkpoint) -> str | None:
@@ -67,17 +82,17 @@ def why_vllm(settings: Settings, checkpoint: Checkpoint) -> str | None:
 
 def _torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
     """Why only the vLLM backend can serve this. Empty if the torch backend can."""
+    reasons = [f"only vLLM has {flag}" for flag in _flags_for_vllm(settings)]
+    if checkpoint.unsupported:
+        reasons.append(checkpoint.unsupported.rstrip("."))
+    return reasons
+
+
+def _flags_for_vllm(settings: Settings) -> list[str]:
     vllm_only = {
         "tensor_parallel_size": settings.tensor_parallel_size > 1,
         "pipeline_parallel_size": settings.pipeline_parallel_size > 1,
         "kv_cache_dtype": settings.kv_cache_dtype != "auto",
     }
-    reasons = [
-        f"only vLLM has --{name} {getattr(settings, name)}"
-        for name, asked in vllm_only.items()
-        if asked
-    ]
-    reasons += [f"only vLLM has {flag}" for flag in vllm_only_flags(settings)]
-    if checkpoint.unsupported:
-        reasons.append(checkpoint.unsupported.rstrip("."))
-    return reasons
+    ours = [f"--{name} {getattr(settings, name)}" for name, asked in vllm_only.items() if asked]
+    return [*ours, *vllm_only_flags(settings)]

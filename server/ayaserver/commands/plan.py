@@ -7,7 +7,6 @@ from rich.console import Console
 from rich.text import Text
 
 from ayaserver.backends.choose import choose_backend, plan_for_backend
-from ayaserver.backends.vllm.rules import refuse_unsupported
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.formats import DENSE
 from ayaserver.hardware.cards import named
@@ -26,10 +25,8 @@ _WEIGHTS, _CACHE, _WORKING, _FREE = ("█#", "blue"), ("▓=", "green"), ("▒+"
 def run(settings: Settings) -> int:
     cards = named(settings.gpu) if settings.gpu else None  # a slip fails before a download
     checkpoint = open_checkpoint(settings, need_weights=False)
-    backend, _ = choose_backend(settings, checkpoint)
+    choose_backend(settings, checkpoint)  # for its refusals
     cards = cards or detect_in_subprocess()
-    if backend == "vllm":
-        refuse_unsupported(settings, checkpoint, cards.gpus)
     plan = plan_for_backend(settings, checkpoint, cards)
     if settings.json:
         print(json.dumps(_as_json(plan), indent=2))

@@ -14,7 +14,7 @@ def main() -> None:
     front = Link(int(sys.argv[1]))
     start = front.inbox.get()
     assert isinstance(start, Start)
-    output = VllmOutput(start.settings.log_format)
+    output = VllmOutput(start.settings.log_format, start.settings.log_level)
     try:
         from ayaserver.backends.vllm.startup import run
 

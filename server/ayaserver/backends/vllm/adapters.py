@@ -33,6 +33,12 @@ def lora_flags(checkpoint: Checkpoint) -> dict[str, object]:
     }
 
 
+def cpu_lora_flags(checkpoint: Checkpoint) -> dict[str, object]:
+    """On a CPU, vLLM gives the base model's tokens its last slot's adapter, so that stays empty."""
+    slots = len(checkpoint.adapters) + 1
+    return {"--max-loras": slots, "--max-cpu-loras": slots} if checkpoint.adapters else {}
+
+
 def base_folder(checkpoint: Checkpoint) -> Path:
     """Without an index, vLLM would take an adapter beside the weights for one of their shards."""
     folder, names = checkpoint.folder, [adapter.name for adapter in checkpoint.adapters]

@@ -2,21 +2,24 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import NoReturn
 
 from ayaserver import formats
-from ayaserver.backends.vllm.adapters import lora_flags
+from ayaserver.backends.vllm.adapters import cpu_lora_flags, lora_flags
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.contract import MAX_LOGPROBS
 from ayaserver.errors import StartupError
 from ayaserver.logs import log
 from ayaserver.planning.plan import Plan
 from ayaserver.settings import Settings
-from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, whole_blocks
 from ayaserver.units import GIB
 
 BYTES_PER_LOGIT = 10  # 16-bit logits, their float32 log-softmax, and one copy
+LARGEST_BLOCK_TOKENS = 128  # that vLLM chooses itself for attention
+# With one of these, vLLM talks to other machines.
+_BEYOND_THE_NODE = {"--data-parallel-address", "--ec-transfer-config", "--kv-transfer-config"}
 
 # Engine arguments that would break what the front promises, and why.
 RESERVED = {
@@ -26,7 +29,6 @@ RESERVED = {
     "--max-logprobs": f"the API's limit is {MAX_LOGPROBS}",
     "--num-gpu-blocks-override": "use --kv_cache_tokens",
     "--headless": "a --node_rank above 0 is enough to make a worker node",
-    "--config": "give each argument as a flag, so that the plan sees it",
 }
 
 
@@ -43,6 +45,13 @@ def passed_flags(settings: Settings) -> dict[str, str]:
 def passed_number(settings: Settings, flag: str) -> int:
     text = passed_flags(settings).get(flag, "")
     return int(text) if text.isdecimal() else 0  # vLLM's parser will refuse what is no number
+
+
+def is_one_node(settings: Settings) -> bool:
+    passed = passed_flags(settings)
+    if "ray" in map(passed.get, ("--distributed-executor-backend", "--data-parallel-backend")):
+        return False
+    return passed_number(settings, "--nnodes") <= 1 and _BEYOND_THE_NODE.isdisjoint(passed)
 
 
 def command_line(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> list[str]:
@@ -69,21 +78,26 @@ def command_line(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> list
         "--no-use-tqdm-on-load": True,
         "--disable-log-stats": True,  # its periodic line; our own stat logger still runs
         "--scheduler-cls": "ayaserver.backends.vllm.scheduler.make_scheduler",  # for grammars
+        "--worker-extension-cls": "ayaserver.backends.vllm.loopback.WorkerExtension",
         # It only checks a stand-in, and so need not load a second library for that.
         "--structured-outputs-config": '{"backend": "guidance"}',
         **_lookup(settings),
         **_weights(settings, checkpoint),
         **lora_flags(checkpoint),
-        **_memory(settings, checkpoint, plan),
+        **_scoring(checkpoint, plan),
+        "--kv-cache-memory-bytes": _cache_bytes(settings, plan),
     }
-    if plan.devices[0].name == "cpu":
+    on_cpu = plan.devices[0].name == "cpu"
+    if on_cpu:
+        ours["--use-fp64-gumbel"] = True  # or a seed holds only if the whole batch has seeds
         # There, a seeded request whose prompt is cut into chunks ends vLLM's engine.
         step = max(plan.max_num_batched_tokens, plan.max_model_len)
         ours |= {"--no-enable-chunked-prefill": True, "--max-num-batched-tokens": step}
         if step > plan.max_num_batched_tokens:
             log.info("On a CPU, vLLM takes each prompt whole, so a step has up to %d tokens.", step)
     kept = {flag: value for flag, value in ours.items() if value and flag not in passed}
-    return [*(word for pair in kept.items() for word in _words(*pair)), *settings.vllm_args]
+    overruling = cpu_lora_flags(checkpoint) if on_cpu else {}
+    return [*_words(kept), *settings.vllm_args, *_words(overruling)]
 
 
 def parse(words: list[str]) -> Namespace:
@@ -112,10 +126,12 @@ def _refuse_unknown(words: list[str], parser: ArgumentParser) -> None:
             )
 
 
-def _words(flag: str, value: object) -> list[str]:
-    if isinstance(value, tuple):
-        return [flag, *value]
-    return [flag if value is True else f"{flag}={value}"]
+def _words(flags: dict[str, object]) -> Iterator[str]:
+    for flag, value in flags.items():
+        if isinstance(value, tuple):
+            yield from (flag, *value)
+        else:
+            yield flag if value is True else f"{flag}={value}"
 
 
 def _split_flag(word: str) -> list[str]:
@@ -144,24 +160,33 @@ def _weights(settings: Settings, checkpoint: Checkpoint) -> dict[str, object]:
     return {"--load-format": settings.load_format, "--quantization": now and format.name}
 
 
-def _memory(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> dict[str, object]:
+def _scoring(checkpoint: Checkpoint, plan: Plan) -> dict[str, object]:
+    """vLLM plans no room for scoring a prompt, which holds the logits of a whole chunk.
+
+    Running out would end the engine, so a chunk gets at most half of what vLLM leaves on the card.
+    """
     device = plan.devices[0]
-    flags: dict[str, object] = {}
-    tokens = settings.kv_cache_tokens
-    if device.name == "cpu":
-        # Or vLLM would claim --gpu_memory_utilization of the host's memory.
-        flags["--kv-cache-memory-bytes"] = device.kv_cache_bytes or GIB
-        tokens = tokens or plan.kv_cache_tokens
-    else:
-        # vLLM plans no room for scoring a prompt, which holds the logits of a whole chunk. Running
-        # out would end the engine, so a chunk gets at most half of what vLLM leaves on the card.
-        room = (device.total_bytes - device.budget_bytes) // 2
-        fitting = max(256, room // (BYTES_PER_LOGIT * checkpoint.vocab_size) // 256 * 256)
-        if fitting < min(plan.max_num_batched_tokens, plan.max_model_len):
-            flags["--long-prefill-token-threshold"] = fitting
-    if tokens:
-        block_tokens = passed_number(settings, "--block-size") or KV_BLOCK_TOKENS
-        flags["--block-size"] = block_tokens
-        blocks = -(-whole_blocks(tokens) // block_tokens)
-        flags["--num-gpu-blocks-override"] = blocks + SPARE_KV_BLOCKS
-    return flags
+    room = (device.total_bytes - device.budget_bytes) // 2
+    fitting = max(256, room // (BYTES_PER_LOGIT * checkpoint.vocab_size) // 256 * 256)
+    binds = device.name != "cpu" and fitting < min(plan.max_num_batched_tokens, plan.max_model_len)
+    return {"--long-prefill-token-threshold": binds and fitting}
+
+
+def _cache_bytes(settings: Settings, plan: Plan) -> int | None:
+    """For each worker. Bytes leave it to vLLM to size its blocks and to group the layers."""
+    on_cpu = plan.devices[0].name == "cpu"  # there it would claim most of the host's memory
+    if not (settings.kv_cache_tokens or on_cpu):
+        return None
+    planned = max(device.kv_cache_bytes for device in plan.devices)
+    if not planned and settings.kv_cache_tokens:
+        raise StartupError(
+            "--kv_cache_tokens cannot work, since the size of a token in this model's cache is "
+            "unknown. Give vLLM's --kv_cache_memory_bytes instead."
+        )
+    if on_cpu and plan.partial and not settings.kv_cache_tokens:
+        return max(planned, GIB)
+    workers = settings.tensor_parallel_size * settings.pipeline_parallel_size if on_cpu else 1
+    tokens = plan.kv_cache_tokens or settings.kv_cache_tokens or plan.max_model_len
+    # vLLM keeps one block empty, and a sliding window needs one more.
+    spare = 2 * (passed_number(settings, "--block-size") or LARGEST_BLOCK_TOKENS)
+    return planned * (tokens + spare) // tokens // workers

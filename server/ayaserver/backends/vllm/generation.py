@@ -1,11 +1,10 @@
 """One request: from the contract's terms to `AsyncLLM.generate`, and back."""
 
-import asyncio
 import itertools
 import math
 import secrets
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, aclosing, contextmanager
+from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,13 +14,13 @@ from vllm.inputs import tokens_input
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from ayaserver.backends.vllm.adapters import lora_requests
+from ayaserver.backends.vllm.endings import Ending
 from ayaserver.backends.vllm.labels import CERTAIN, score_labels
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.contract import Logprobs, Output, Sampling
 from ayaserver.errors import NOT_FINITE, GenerationError, RequestError, StartupError
 from ayaserver.grammars.pool import refusal_of, source_of
 from ayaserver.logs import log
-from ayaserver.tasks import cancelling
 
 # With min_tokens, vLLM's newer runner takes 128, the model's own included; more end the engine.
 MAX_STOP_TOKENS = 120
@@ -29,8 +28,9 @@ MAX_STOP_TOKENS = 120
 _BAD_REQUEST = (ValueError, getattr(exceptions, "VLLMClientError", exceptions.VLLMValidationError))
 
 
-class _SpoiledPrefixError(GenerationError):
-    """The first logits are NaN, which another request may have left in the blocks reused."""
+class _NotFiniteError(GenerationError):
+    def __init__(self) -> None:
+        super().__init__(NOT_FINITE)
 
 
 class Generator:
@@ -63,7 +63,7 @@ class Generator:
     async def generate(
         self, request_id: str, prompt: list[int], sampling: Sampling
     ) -> AsyncGenerator[Output, None]:
-        """Work that met a spoiled prefix before any output runs once more, with its own salt."""
+        """NaN before any output may come from another request's blocks, so it gets a second try."""
         may_retry = True
         with _naming_the_field(sampling):
             while True:
@@ -73,7 +73,7 @@ class Generator:
                             may_retry = False
                             yield output
                     return
-                except _SpoiledPrefixError:
+                except _NotFiniteError:
                     if not may_retry:
                         raise
                     may_retry, sampling = False, replace(sampling, cache_salt=secrets.token_hex())
@@ -85,29 +85,7 @@ class Generator:
             return _only(partial(self._labels, request_id, prompt, sampling))
         if sampling.max_tokens == 0:
             return _only(partial(self._score, request_id, prompt, sampling))
-        return self._checked(request_id, prompt, sampling)
-
-    async def _checked(
-        self, request_id: str, prompt: list[int], sampling: Sampling
-    ) -> AsyncGenerator[Output, None]:
-        # From logits that are not numbers, vLLM picks token 0. Where that is padding, a second
-        # request looks at those logits. It may have to queue, so only the last output waits for it.
-        doubt = self._checkpoint.config.get("pad_token_id") == 0 and sampling.logprobs is None
-        check: asyncio.Task[list[Output]] | None = None
-        tokens: list[int] = []
-        stream = self._stream(request_id, prompt, sampling)
-        async with AsyncExitStack() as clean_up, aclosing(stream) as outputs:
-            async for output in outputs:
-                reused = not tokens and output.cached_tokens
-                tokens += output.token_ids
-                if doubt and check is None and 0 in output.token_ids:
-                    before = prompt + tokens[: tokens.index(0)]
-                    look = _one_token(sampling, logprobs=0)
-                    check = asyncio.create_task(self._whole(f"{request_id}-check", before, look))
-                    await clean_up.enter_async_context(cancelling(check))
-                if check and (check.done() or output.finish_reason or reused):
-                    await check
-                yield output
+        return self._stream(request_id, prompt, sampling)
 
     async def _labels(self, request_id: str, prompt: list[int], sampling: Sampling) -> Output:
         numbers = itertools.count()
@@ -225,13 +203,14 @@ def _output(result: Any, sampling: Sampling, prompt: list[int] | None) -> Output
     [choice] = result.outputs
     reason = choice.finish_reason
     if reason == "error" and isinstance(choice.stop_reason, str):
-        raise refusal_of(sampling, choice.stop_reason)
+        ending = Ending.decode(choice.stop_reason)
+        if ending.grammar_problem is None:
+            raise _NotFiniteError
+        raise refusal_of(sampling, ending.grammar_problem, ending.passing)
     if reason not in (None, "stop", "length"):
         raise GenerationError(f"vLLM ended the request early ({reason}). Its log says why.")
     token_ids, logprobs, prompt_logprobs = list(choice.token_ids), None, None
     if sampling.logprobs is not None:
-        if prompt and result.num_cached_tokens and _has_nan(choice.logprobs or []):
-            raise _SpoiledPrefixError(NOT_FINITE)
         logprobs = _logprobs(token_ids, choice.logprobs or [], sampling.logprobs)
     if prompt and sampling.prompt_logprobs is not None:
         positions = (result.prompt_logprobs or [])[1:]
@@ -247,10 +226,6 @@ def _output(result: Any, sampling: Sampling, prompt: list[int] | None) -> Output
     )
 
 
-def _has_nan(positions: list[dict[int, Any]]) -> bool:
-    return any(math.isnan(entry.logprob) for position in positions for entry in position.values())
-
-
 def _logprobs(tokens: list[int], positions: list[dict[int, Any]], top: int) -> list[Logprobs]:
     """Each position holds the best `top` tokens and, among or beside them, the chosen one."""
     if len(positions) != len(tokens):
@@ -258,7 +233,7 @@ def _logprobs(tokens: list[int], positions: list[dict[int, Any]], top: int) -> l
     converted = []
     for token, position in zip(tokens, positions, strict=True):
         if math.isnan(chosen := position[token].logprob):
-            raise GenerationError(NOT_FINITE)
+            raise _NotFiniteError
         pairs = [(other, entry.logprob) for other, entry in position.items()]
         converted.append(Logprobs(chosen, sorted(pairs, key=lambda pair: -pair[1])[:top]))
     return converted

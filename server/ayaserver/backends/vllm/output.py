@@ -18,10 +18,10 @@ _FAILURE_SECONDS = 60  # errors this close together are one failure, and the fir
 
 
 class VllmOutput:
-    def __init__(self, log_format: str) -> None:
+    def __init__(self, log_format: str, log_level: str) -> None:
         """Redirect the output of this process, and so of its children, but not our own log."""
         with contextlib.redirect_stderr(os.fdopen(os.dup(2), "w")):
-            logs.configure(log_format)
+            logs.configure(log_format, log_level)
         # A library that vLLM imports silences the root logger's handlers.
         logs.log.handlers, logging.root.handlers = logging.root.handlers, []
         logs.log.propagate = False

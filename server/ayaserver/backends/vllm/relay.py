@@ -76,10 +76,8 @@ class Relay:
             async with contextlib.aclosing(outputs):
                 async for output in outputs:
                     self._post(request, output)
-        except RequestError as error:
-            self._post(request, Failure(str(error), error.param, error.code))
-        except GenerationError as error:
-            self._post(request, Failure(str(error)))
+        except (RequestError, GenerationError) as error:
+            self._post(request, Failure.of(error))
         except Exception as error:
             if not self._engine.errored:  # else `run` ends, and the front fails every request
                 log.exception("A request failed in vLLM")

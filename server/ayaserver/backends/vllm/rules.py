@@ -1,80 +1,102 @@
-"""What vLLM cannot do with these settings on these cards, and what suits each card.
+"""What the installed vLLM cannot do with these settings on these cards, and what it can instead.
 
 Nothing here imports vLLM, so that a refusal is quick and `plan` can give it too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 
 from ayaserver import formats
 from ayaserver.checkpoint.checkpoint import Checkpoint
-from ayaserver.errors import StartupError
 from ayaserver.formats.saved import needs_fp8
-from ayaserver.hardware.cards import Gpu, identify
+from ayaserver.hardware.cards import Gpu
 from ayaserver.settings import Settings
 
 
-def refuse_unsupported(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> None:
-    _refuse_quantization(settings, checkpoint)
-    _refuse_fp8(settings, checkpoint, gpus)
-    if settings.speculation.isdecimal() and not gpus:
-        raise StartupError(
-            "On a CPU, vLLM 0.24 fails as it starts its lookup. Leave --speculation out, or use "
-            "--backend torch."
-        )
+@dataclass(frozen=True)
+class Release:
+    """The defaults are those of the image's vLLM, for a `plan` on a machine that has none."""
+
+    name: str = "vLLM"
+    has_bitsandbytes: bool = False
+    has_gptq_on_rocm: bool = True
 
 
-def card_environment(gpus: Sequence[Gpu], has_aiter: bool) -> dict[str, str]:
-    """Defaults for the variables of vLLM and torch. The operator's own values win."""
-    amd = [gpu for gpu in gpus if gpu.target.startswith("gfx")]
-    if not amd:
-        return {}
-    recent = all(gpu.target.startswith("gfx9") and gpu.has_fp8 for gpu in amd)
-    whole = not any(spec and spec.is_partition for spec in map(identify, amd))
-    # AITER's kernels exist for MI300 and later, and are tuned for whole cards.
-    variables = {"VLLM_ROCM_USE_AITER": str(int(recent and whole and has_aiter))}
-    if (recent and not whole) or any(gpu.target == "gfx908" for gpu in amd):
-        # hipBLASLt has been very slow on partitions, and is not tuned for the MI100.
-        variables["TORCH_BLAS_PREFER_HIPBLASLT"] = "0"
-    return variables
+@cache
+def installed() -> Release:
+    if not (spec := find_spec("vllm")) or not spec.origin:
+        return Release()
+    major, minor = map(int, metadata.version("vllm").split(".")[:2])
+    methods = Path(spec.origin).parent / "model_executor/layers/quantization"
+    return Release(
+        name=f"vLLM {major}.{minor}",
+        has_bitsandbytes=(methods / "bitsandbytes.py").exists(),
+        has_gptq_on_rocm=(major, minor) >= (0, 32),  # earlier, loading fails: vllm#47159
+    )
 
 
-def _refuse_quantization(settings: Settings, checkpoint: Checkpoint) -> None:
-    saved = checkpoint.quantization
+def problem(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> str | None:
+    return next(_problems(settings, checkpoint, gpus), None)
+
+
+def ways_out(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> Iterator[str]:
+    """Changes after which vLLM has no problem. Each is proved by asking again."""
+
+    def works(settings: Settings, checkpoint: Checkpoint = checkpoint) -> bool:
+        return problem(settings, checkpoint, gpus) is None
+
+    for flag in ("kv_cache_dtype", "speculation", "load_format"):
+        if works(replace(settings, **{flag: getattr(Settings(), flag)})):
+            yield f"leave out --{flag}"
+            return
+    if works(replace(settings, tensor_parallel_size=1)):
+        yield "use --pipeline_parallel_size in place of --tensor_parallel_size"
+    if not gpus:
+        return
+    if not checkpoint.is_quantized:
+        for name, format in formats.FORMATS.items():
+            made = "vllm" in format.made_by and format is not formats.DENSE
+            if made and works(replace(settings, quantization=name)):
+                yield f"use --quantization {name}"
+    as_saved = replace(settings, quantization="none")
+    if saved := [
+        name.upper()
+        for name in ("awq", "gptq")
+        if works(as_saved, replace(checkpoint, quantization=name, config={}))
+    ]:
+        yield f"serve a checkpoint saved as {' or '.join(saved)}, without --quantization"
+
+
+def _problems(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> Iterator[str]:
+    vllm, saved = installed(), checkpoint.quantization
     asked = saved if checkpoint.is_quantized else settings.quantization
     format = formats.find(asked)
-    if not checkpoint.is_quantized and format.made_by == ("torch",):
-        raise StartupError(
-            f"vLLM cannot quantize to {asked} while loading. Use --backend torch, or "
-            "--quantization nf4, or serve a checkpoint written by "
-            f"`ayaserver quantize --quantization {asked}`."
-        )
-    if formats.find(saved).is_bitsandbytes and settings.tensor_parallel_size > 1:
-        raise StartupError(
-            f"vLLM cannot split a checkpoint saved as {saved} with --tensor_parallel_size. Use "
-            "--pipeline_parallel_size, or the unquantized checkpoint with --quantization nf4."
-        )
-    if format.is_bitsandbytes and settings.load_format == "dummy":
-        raise StartupError(
-            f"vLLM needs real weights for {asked}, so --load_format dummy cannot work. "
-            "Use --backend torch."
-        )
-
-
-def _refuse_fp8(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> None:
-    # vLLM's own test passes on gfx90a, and its kernels then fail.
     amd = [gpu for gpu in gpus if gpu.target.startswith("gfx")]
-    card = next((gpu for gpu in amd if not gpu.has_fp8), None)
-    if card is None:
-        return
-    lacks = (
-        f"needs FP8, which {card.name} ({card.target}) lacks, to run on vLLM: it came with gfx942 "
-        "(MI300)."
-    )
-    on_torch = checkpoint.unsupported or "The torch backend runs FP8 weights on any card."
-    instead = f"{on_torch} With vLLM, use nf4, or an AWQ or GPTQ checkpoint."
-    if formats.find(settings.quantization).needs_fp8:
-        raise StartupError(f"--quantization {settings.quantization} {lacks} {instead}")
-    if needs_fp8(checkpoint.config):
-        raise StartupError(f"This checkpoint {lacks} {instead}")
-    if settings.has_fp8_cache:
-        raise StartupError(f"--kv_cache_dtype {settings.kv_cache_dtype} {lacks} Leave it out.")
+    if format.is_bitsandbytes and not vllm.has_bitsandbytes:
+        yield f"{vllm.name} has none of bitsandbytes' formats, such as {asked}."
+    if not checkpoint.is_quantized and format.made_by == ("torch",):
+        yield f"vLLM cannot quantize to {asked} while loading."
+    if formats.find(saved).is_bitsandbytes and settings.tensor_parallel_size > 1:
+        yield f"vLLM cannot split a checkpoint saved as {saved} with --tensor_parallel_size."
+    if format.is_bitsandbytes and settings.load_format == "dummy":
+        yield f"vLLM needs real weights for {asked}, so --load_format dummy cannot work."
+    if saved == "gptq" and amd and not vllm.has_gptq_on_rocm:
+        yield f"{vllm.name} cannot run GPTQ on AMD cards, though 0.32 can."
+    # vLLM's own test passes on gfx90a, and its kernels then fail.
+    if card := next((gpu for gpu in amd if not gpu.has_fp8), None):
+        lacks = (
+            f"needs FP8, which {card.name} ({card.target}) lacks, to run on vLLM: it came with "
+            "gfx942 (MI300)."
+        )
+        if formats.find(settings.quantization).needs_fp8:
+            yield f"--quantization {settings.quantization} {lacks}"
+        if needs_fp8(checkpoint.config):
+            yield f"This checkpoint {lacks}"
+        if settings.has_fp8_cache:
+            yield f"--kv_cache_dtype {settings.kv_cache_dtype} {lacks}"
+    if settings.speculation.isdecimal() and not gpus:
+        yield "On a CPU, vLLM fails as it starts its lookup."

@@ -3,37 +3,28 @@
 import asyncio
 import contextlib
 import gc
-import os
 from argparse import Namespace
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
 from ayaserver import formats
-from ayaserver.backends.vllm import arguments, rules
+from ayaserver.backends.choose import plan_for_backend
+from ayaserver.backends.vllm import arguments, environment
 from ayaserver.backends.vllm.worker_node import work_for_first_node
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.contract import Capacity
 from ayaserver.errors import StartupError
 from ayaserver.hardware.cards import Hardware
 from ayaserver.hardware.detect import detect_in_subprocess
-from ayaserver.logs import event, log, stage
+from ayaserver.logs import log, stage
 from ayaserver.planning.plan import Plan
-from ayaserver.planning.remedies import plan_with_remedies
 from ayaserver.planning.report import log_plan, require_fit
 from ayaserver.protocol.link import Link
 from ayaserver.protocol.messages import SELF_CHECK, Trying
 from ayaserver.settings import Settings
 from ayaserver.sizes import SPARE_KV_BLOCKS
-
-_ENVIRONMENT = {
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_LOGGING_COLOR": "0",
-    "PYTHONUNBUFFERED": "1",
-}
 
 
 def run(settings: Settings, checkpoint: Checkpoint, front: Link) -> None:
@@ -42,16 +33,13 @@ def run(settings: Settings, checkpoint: Checkpoint, front: Link) -> None:
         hardware = detect_in_subprocess()  # a context here would cost memory on every card
     plan = _plan(settings, checkpoint, hardware)
     words = arguments.command_line(settings, checkpoint, plan)
-    _set_environment(hardware)
+    environment.prepare(settings, hardware.gpus)
     with stage("vLLM's arguments") as fields:
         options = arguments.parse(words)
         # The operator's own arguments may hold secrets, so only their names are logged.
-        ours = words[: len(words) - len(settings.vllm_args)]
+        ours = [word for word in words if word not in settings.vllm_args]
         fields["version"] = metadata.version("vllm")
         fields["arguments"] = " ".join([*ours, *arguments.passed_flags(settings)])
-    if not hardware.gpus and hasattr(options, "use_fp64_gumbel"):
-        # Without it, vLLM's CPU sampler ignores a seed unless the whole batch has seeds.
-        options = arguments.parse(words := [*words, "--use-fp64-gumbel"])
     if formats.find(plan.quantization).is_bitsandbytes:
         _check_bitsandbytes(plan, hardware)
     if settings.load_format != "dummy":
@@ -66,8 +54,7 @@ def run(settings: Settings, checkpoint: Checkpoint, front: Link) -> None:
 
 
 def _plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -> Plan:
-    rules.refuse_unsupported(settings, checkpoint, hardware.gpus)
-    plan = plan_with_remedies(settings, checkpoint, hardware, lambda _: "vllm")
+    plan = plan_for_backend(settings, checkpoint, hardware)
     log_plan(plan)
     if not plan.fits and "--cpu-offload-gb" in arguments.passed_flags(settings):
         log.warning("The plan does not count --cpu-offload-gb, so vLLM decides whether this fits.")
@@ -76,25 +63,9 @@ def _plan(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -> Pla
     return plan
 
 
-def _set_environment(hardware: Hardware) -> None:
-    for_cards = rules.card_environment(hardware.gpus, find_spec("aiter") is not None)
-    for name, value in (_ENVIRONMENT | for_cards).items():
-        os.environ.setdefault(name, value)
-    if for_cards:
-        chosen = {name: os.environ[name] for name in for_cards}
-        event(f"settings for {hardware.gpus[0].target}", **chosen)
-
-
 def _check_bitsandbytes(plan: Plan, hardware: Hardware) -> None:
-    from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
-
     from ayaserver.loading.bitsandbytes import probe
 
-    if "bitsandbytes" not in QUANTIZATION_METHODS:
-        raise StartupError(
-            f"vLLM {metadata.version('vllm')} no longer has bitsandbytes' formats, such as "
-            f"{plan.quantization}. Use --backend torch, or an AWQ or GPTQ checkpoint."
-        )
     if plan.dtype == "float32" and formats.find(plan.quantization).needs_16_bits:
         raise StartupError(f"vLLM's {plan.quantization} needs --dtype bfloat16 or float16.")
     with stage("bitsandbytes"):
@@ -131,7 +102,8 @@ async def _serve(options: Namespace, checkpoint: Checkpoint, plan: Plan, front: 
     capacity = Capacity(
         max_model_len=engine.model_config.max_model_len,
         kv_block_tokens=cache.block_size,
-        kv_blocks=cache.num_gpu_blocks - SPARE_KV_BLOCKS,
+        # Not its count of blocks: with sliding windows, each holds only some of the layers.
+        kv_blocks=cache.kv_cache_size_tokens // cache.block_size - SPARE_KV_BLOCKS,
     )
     gc.freeze()  # a full collection over vLLM's objects would stall every stream
     front.send(capacity)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from vllm.v1.metrics.loggers import StatLoggerBase
 
+from ayaserver.backends.vllm.internals import preemptions
 from ayaserver.contract import Stats
 from ayaserver.logs import log
 
@@ -30,8 +31,7 @@ class StatsCollector:
                 self._drafts += speculation.num_drafts
                 self._draft_tokens += speculation.num_draft_tokens
                 self._accepted_tokens += speculation.num_accepted_tokens
-        if iteration is not None:
-            self._preemptions += iteration.num_preempted_reqs
+        self._preemptions += preemptions(scheduler, iteration)
 
     def watch_memory(self) -> None:
         """Keep asking the driver, which costs no memory on the cards."""
@@ -47,10 +47,7 @@ class StatsCollector:
         engines = self._latest.values()
         return Stats(
             running=sum(each.num_running_reqs for each in engines),
-            waiting=sum(
-                each.num_waiting_reqs + getattr(each, "num_skipped_waiting_reqs", 0)
-                for each in engines
-            ),
+            waiting=sum(each.num_waiting_reqs + each.num_skipped_waiting_reqs for each in engines),
             kv_cache_usage=max((each.kv_cache_usage for each in engines), default=0.0),
             preemptions=self._preemptions,
             prefix_queries=self._prefix_queries,
