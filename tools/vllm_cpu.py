@@ -1,8 +1,8 @@
 """Install a real vLLM for the CPU into the Python that runs this. Needs torch, pip and g++.
 
 PyPI's wheel is for CUDA, and vLLM's own CPU build fetches oneDNN from GitHub. So this takes the
-source package from PyPI, installs its Python unchanged, and compiles only the kernels that a dense
-model needs. Without oneDNN, vLLM multiplies with torch. Attention heads must be 64 or 128 wide.
+source package from PyPI, installs its Python, and compiles only the kernels that a dense model
+needs. Without oneDNN, vLLM multiplies with torch. Attention heads must be 64 or 128 wide.
 
 The build is kept in ~/.cache/ayaserver, for other environments with the same Python and torch.
 """
@@ -33,10 +33,19 @@ SLOW_SOURCE = "spec_decode_utils"  # imported, but never called here
 # A statement of torch_bindings.cpp that names a C++ function.
 BINDING = re.compile(r"\bops\.(?:def|impl)\([^;]*?&(?P<function>\w+)\);")
 
+# In 0.32.0, this stand-in for a Triton kernel still has the arguments of an older one.
+STAND_INS = "vllm/utils/cpu_triton_utils.py"
+MENDS = {
+    "0.32.0": {
+        r"( +block_size: int,\n)( +slot_mapping: .*\n)(?:.*KV.*BLOCK.*\n){2}": r"\2\1",
+        r" +if BLOCKS_PER_KV_BLOCK != 1:\n.*\n": "",
+    }
+}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("version", help="such as 0.24.0")
+    parser.add_argument("version", help="such as 0.32.0")
     parser.add_argument("--constraint", type=Path, help="pins for what vLLM depends on")
     options = parser.parse_args()
     if platform.machine() != "x86_64" or not shutil.which("g++") or not find_spec("torch"):
@@ -69,6 +78,7 @@ def build(version: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         scratch, parts = Path(name), Path(name, "parts")
         source = fetch(version, scratch)
+        mend(source / STAND_INS, MENDS.get(version, {}))
         alone = ["--no-deps", "--no-build-isolation"]
         # The suffix is how vLLM knows its platform.
         pip("wheel", *alone, f"--wheel-dir={parts}", source, label=f"{version}+cpu")
@@ -91,6 +101,11 @@ def fetch(version: str, scratch: Path) -> Path:
     pip("download", *only_source, f"--dest={scratch}", f"vllm=={version}", label=version)
     subprocess.run(["tar", "-xf", f"vllm-{version}.tar.gz"], cwd=scratch, check=True)
     return scratch / f"vllm-{version}"
+
+
+def mend(file: Path, replacements: dict[str, str]) -> None:
+    for pattern, replacement in replacements.items():
+        file.write_text(re.sub(pattern, replacement, file.read_text()))
 
 
 def compile_kernels(csrc: Path, scratch: Path) -> list[Path]:

@@ -70,7 +70,7 @@ class Engine:
             req_ids=list(rows),
             req_id_to_index=rows,
             sampled_token_ids=sampled,
-            num_nans_in_logits=nans,,
+            num_nans_in_logits=nans,
         )
         self._under_way = step, output
 

@@ -178,7 +178,7 @@ def test_half_of_a_large_card_is_no_whole_card(card, aiter):
 def test_a_card_that_the_table_lacks_is_not_taken_for_another(units, gib):
     gpu = replace(cards.CARDS["mi300x"][0], compute_units=units, total_bytes=gib * 1024 * MIB)
     assert cards.identify(gpu) is None
-    assert card_environment([gpu], True)["VLLM_ROCM_USE_AITER"] == "1"
+    assert card_variables([gpu], True)["VLLM_ROCM_USE_AITER"] == "1"
 
 
 def test_an_absent_card_has_its_own_lds_and_compute_units():
