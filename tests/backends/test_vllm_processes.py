@@ -16,7 +16,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from tests.support.api import Api
-from tests.support.checkpoints import reference_logprobs
+from tests.support.checkpoints import make_checkpoint, reference_logprobs
 from tests.support.server import PATIENCE, free_port, running_server
 from tests.support.vllm import CPU_ENV, CPU_FLAGS, needs_vllm
 
@@ -89,11 +89,15 @@ def changed_copy(folder, copy, change):
     return copy
 
 
-def test_one_process_is_exact_and_a_hang_ends_it(tiny):
-    folder = tiny("cohere2")  # whose windows split vLLM's cache among groups of layers
+def test_one_process_is_exact_and_a_hang_ends_it(tmp_path):
+    # Windows split vLLM's cache among groups of layers. The context is longer than the config's.
+    layers = {"num_hidden_layers": 4, "layer_types": ["sliding_attention"] * 3 + ["full_attention"]}
+    sizes = {"sliding_window": 256, "max_position_embeddings": 128}
+    folder = make_checkpoint(tmp_path, "cohere2", **layers, **sizes)
     with serving(
         folder,
         "--kv_cache_tokens=256",
+        "--allow_long_max_model_len",
         "--engine_timeout=15",
         "--max_model_len=256",
         "--max_num_batched_tokens=128",

@@ -153,6 +153,13 @@ def test_the_installed_release_is_read_without_importing_it():
     assert rules.installed().has_bitsandbytes == ("bitsandbytes" in QUANTIZATION_METHODS)
 
 
+def test_yarn_is_not_taken_past_its_context():
+    settings, checkpoint, hardware = situation("--allow_long_max_model_len --max_model_len 9000")
+    config = checkpoint.config | {"rope_scaling": {"type": "yarn", "factor": 2.0}}
+    assert not rules.problem(settings, checkpoint, hardware.gpus)
+    assert "RoPE" in rules.problem(settings, replace(checkpoint, config=config), hardware.gpus)
+
+
 def test_the_caches_size_leaves_the_block_size_to_vllm():
     assert not [word for word in command_line("--kv_cache_tokens 8192") if "block" in word]
 

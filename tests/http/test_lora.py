@@ -51,9 +51,7 @@ def test_each_name_answers_with_its_adapter_and_its_own_prefixes(served):
 
 
 @pytest.mark.only_on("vllm")
-def test_the_base_model_answers_beside_an_adapters_request(
-    shared_backend, tiny, tmp_path
-):
+def test_the_base_model_answers_beside_an_adapters_request(shared_backend, tiny, tmp_path):
     legal = make_adapter(tiny(), tmp_path / "legal")
     lora = "--enable-lora", "--max-loras=1", "--lora-modules", f"legal={legal}"
     with serving(shared_backend, tiny(), *lora) as server:

@@ -76,7 +76,8 @@ def why_vllm(settings: Settings, checkpoint: Checkpoint) -> str | None:
         return "--backend vllm asks for it"
     lacks = "; ".join(_torch_lacks(settings, checkpoint))
     if lacks and settings.backend == "torch":
-        raise StartupError(f"--backend torch cannot serve this: {lacks}. {USE_VLLM}")
+        way_out = checkpoint.beyond_torch if checkpoint.unsupported else USE_VLLM
+        raise StartupError(f"--backend torch cannot serve this: {lacks}. {way_out}")
     return lacks or None
 
 

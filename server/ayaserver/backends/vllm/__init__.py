@@ -4,26 +4,27 @@ The front never imports vLLM. That would stall its probes for seconds, may initi
 would replace its metrics. And one process group holds all that vLLM starts, so none is left behind.
 """
 
+import asyncio
 import shutil
-from dataclasses import replace
+import tempfile
 from pathlib import Path
 
 from ayaserver.backends.child import ChildBackend
-from ayaserver.backends.vllm.adapters import base_folder
+from ayaserver.backends.vllm.adapters import laid_out
 from ayaserver.contract import Capacity
 
 
 class VllmBackend(ChildBackend):
     module = "ayaserver.backends.vllm"
-    _links: Path | None = None  # the front owns this folder, since the child ends by a kill
+    _scratch: Path | None = None  # the front owns this folder, since the child ends by a kill
 
     async def start(self) -> Capacity:
-        checkpoint = self._checkpoint
-        if not self._stopping and (folder := base_folder(checkpoint)) != checkpoint.folder:
-            self._links, self._checkpoint = folder, replace(checkpoint, folder=folder)
+        if self._checkpoint.adapters and not self._stopping:
+            self._scratch = Path(tempfile.mkdtemp(prefix="ayaserver-"))
+            self._checkpoint = await asyncio.to_thread(laid_out, self._checkpoint, self._scratch)
         return await super().start()
 
     async def stop(self) -> None:
         await super().stop()
-        if self._links:
-            shutil.rmtree(self._links, ignore_errors=True)
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,9 +1,10 @@
 """LoRA adapters, as vLLM takes them."""
 
-import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ayaserver.checkpoint.adapter_keys import with_usual_keys
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.checkpoint.peft import ADAPTER_FILES
 from ayaserver.checkpoint.shards import INDEX
@@ -39,12 +40,21 @@ def cpu_lora_flags(checkpoint: Checkpoint) -> dict[str, object]:
     return {"--max-loras": slots, "--max-cpu-loras": slots} if checkpoint.adapters else {}
 
 
-def base_folder(checkpoint: Checkpoint) -> Path:
+def laid_out(checkpoint: Checkpoint, scratch: Path) -> Checkpoint:
+    """The same model and adapters, with links or copies in `scratch` where vLLM needs them."""
+    adapters = tuple(
+        with_usual_keys(adapter, scratch / str(number))
+        for number, adapter in enumerate(checkpoint.adapters)
+    )
+    return replace(checkpoint, folder=_base_folder(checkpoint, scratch / "base"), adapters=adapters)
+
+
+def _base_folder(checkpoint: Checkpoint, links: Path) -> Path:
     """Without an index, vLLM would take an adapter beside the weights for one of their shards."""
     folder, names = checkpoint.folder, [adapter.name for adapter in checkpoint.adapters]
     if OWN_ADAPTER not in names or (folder / INDEX).exists():
         return folder
-    links = Path(tempfile.mkdtemp(prefix="ayaserver-"))
+    links.mkdir()
     for path in folder.iterdir():
         if path.name not in ADAPTER_FILES:
             (links / path.name).symlink_to(path)

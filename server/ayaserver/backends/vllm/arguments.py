@@ -81,6 +81,7 @@ def command_line(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> list
         "--worker-extension-cls": "ayaserver.backends.vllm.loopback.WorkerExtension",
         # It only checks a stand-in, and so need not load a second library for that.
         "--structured-outputs-config": '{"backend": "guidance"}',
+        "--hf-overrides": _longer_context(checkpoint, plan),
         **_lookup(settings),
         **_weights(settings, checkpoint),
         **lora_flags(checkpoint),
@@ -155,9 +156,20 @@ def _weights(settings: Settings, checkpoint: Checkpoint) -> dict[str, object]:
     )
     if format.is_bitsandbytes:
         return {"--quantization": "bitsandbytes"}  # which brings its own loader
-    # For a quantized checkpoint, vLLM picks the fastest kernel when the format is not named.
+    # For a quantized checkpoint, vLLM picks the fastest kernel when the format is not named. But
+    # it looks for GPTQ's and AWQ's own files of options only when it is.
     now = format is not formats.DENSE and not checkpoint.is_quantized
-    return {"--load-format": settings.load_format, "--quantization": now and format.name}
+    named = now or (checkpoint.options_apart and format.name in ("awq", "gptq"))
+    return {"--load-format": settings.load_format, "--quantization": named and format.name}
+
+
+def _longer_context(checkpoint: Checkpoint, plan: Plan) -> str | None:
+    """vLLM's table of rotations ends at the config's length, and it would read past that."""
+    if plan.max_model_len <= checkpoint.max_positions:
+        return None
+    keys = ("max_position_embeddings", "model_max_length")  # Cohere's models prefer the second
+    lengths = dict.fromkeys(keys, plan.max_model_len)
+    return json.dumps({"text_config": lengths} if "text_config" in checkpoint.config else lengths)
 
 
 def _scoring(checkpoint: Checkpoint, plan: Plan) -> dict[str, object]:

@@ -14,6 +14,7 @@ from ayaserver import formats
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.formats.saved import needs_fp8
 from ayaserver.hardware.cards import Gpu
+from ayaserver.models.config import section
 from ayaserver.settings import Settings
 
 
@@ -98,5 +99,14 @@ def _problems(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -
             yield f"This checkpoint {lacks}"
         if settings.has_fp8_cache:
             yield f"--kv_cache_dtype {settings.kv_cache_dtype} {lacks}"
+    if (settings.max_model_len or 0) > checkpoint.max_positions and _has_fixed_rope(checkpoint):
+        yield "vLLM cannot take this model's scaled RoPE past its context. Lower --max_model_len."
     if settings.speculation.isdecimal() and not gpus:
         yield "On a CPU, vLLM fails as it starts its lookup."
+
+
+def _has_fixed_rope(checkpoint: Checkpoint) -> bool:
+    """For these kinds, a longer context in the config changes the rotations, or adds none."""
+    config = checkpoint.config | section(checkpoint.config, "text_config")
+    rope = section(config, "rope_scaling") | section(config, "rope_parameters")
+    return rope.get("rope_type", rope.get("type")) in ("dynamic", "longrope", "yarn")
