@@ -74,6 +74,16 @@ def test_only_equal_salts_share_a_prefix(api):
     assert [cached(**salt) for salt in salts] == [False, False, False, True, True]
 
 
+def test_end_users_share_no_prefix_unless_they_share_a_salt(api):
+    def cached(**fields):
+        usage = api.whole(prompt="private " * 40, max_tokens=1, **fields)["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"] > 0
+
+    users = [{"user": "a"}, {"user": "b"}, {"user": "a", "safety_identifier": "c"}, {"user": "a"}]
+    assert [cached(**user) for user in users] == [False, False, False, True]
+    assert [cached(user=user, cache_salt="team") for user in "ab"] == [False, True]
+
+
 def binary(api, head, tail=b"", length=None):
     head = json.dumps(head).encode()
     headers = {"Inference-Header-Content-Length": length or str(len(head))}

@@ -189,6 +189,16 @@ def test_every_name_answers_and_only_an_adapter_is_logged_as_one(serve, caplog):
     assert keyed.get(f"/v1/models/{alias}").json()["ready"]
 
 
+def test_what_was_cut_from_a_prompt_is_in_the_header_and_the_log(serve, caplog):
+    caplog.set_level("INFO", "ayaserver")
+    client, fields = serve(), {"truncate_prompt_tokens": 10, "add_special_tokens": False}
+    for stream in (False, True):
+        reply = ask(client, prompt="a" * 30, stream=stream, **fields)
+        assert reply.headers["x-truncated-tokens"] == "20"
+    assert "x-truncated-tokens" not in ask(client, **fields).headers
+    assert [line.get("truncated_tokens") for line in lines(caplog)] == [20, 20, None]
+
+
 def test_an_unknown_route_is_logged_and_counted(serve, caplog):
     caplog.set_level("INFO", "ayaserver")
     client = serve(unlogged_paths=("/version",))

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable
+from typing import TypeVar
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,11 +11,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ayaserver.api import executors
 from ayaserver.api.http.kserve_bodies import JSON_LENGTH, check_values, plain_inference
 from ayaserver.api.http.responses import record_of, refusal
-from ayaserver.api.http.uploads import Uploads
+from ayaserver.api.http.uploads import Uploads, client_left
 from ayaserver.api.record import CLIENT_ID, Record
 from ayaserver.api.service import Service
 from ayaserver.errors import RequestError
 from ayaserver.tasks import cancelling
+
+T = TypeVar("T")
 
 # Starlette's routes also match a path with a line break at its end.
 _INFER = re.compile(r"/v2/models/.*/infer$", re.DOTALL)
@@ -34,8 +37,12 @@ class BodyGuard:
         record = record_of(scope)
         try:
             body = await self._uploads.read(Headers(scope=scope), receive)
-            with self._uploads.held(body):
-                body = await _fit_for_kserve(body, scope)
+            if _INFER.match(scope["path"]) or _EXPLAIN.match(scope["path"]):
+                with self._uploads.held(body):
+                    fitting = _fit_for_kserve(body, scope)
+                    if (fitted := await _while_client_stays(fitting, receive, record)) is None:
+                        raise client_left()
+                body = fitted
         except RequestError as error:
             await refusal(error, record, self._service)(scope, receive, send)
             return
@@ -59,7 +66,7 @@ async def _fit_for_kserve(body: bytes, scope: Scope) -> bytes:
     executor = executors.for_body(len(body))
     if _EXPLAIN.match(scope["path"]):
         await executors.run(executor, check_values, body)
-    elif _INFER.match(scope["path"]):
+    else:
         headers = MutableHeaders(scope=scope)
         body = await executors.run(executor, plain_inference, body, headers.get(JSON_LENGTH))
         del headers[JSON_LENGTH]
@@ -67,12 +74,11 @@ async def _fit_for_kserve(body: bytes, scope: Scope) -> bytes:
     return body
 
 
-async def _while_client_stays(work: Awaitable[None], receive: Receive, record: Record) -> None:
+async def _while_client_stays(work: Awaitable[T], receive: Receive, record: Record) -> T | None:
     """After the body, the only message left is the one that says the client has gone."""
     token = CLIENT_ID.set(record.client_id)
     answer, left = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     CLIENT_ID.reset(token)  # the task has its own copy
     async with cancelling(answer, left):
         await asyncio.wait((answer, left), return_when=asyncio.FIRST_COMPLETED)
-        if answer.done():
-            answer.result()
+        return answer.result() if answer.done() else None

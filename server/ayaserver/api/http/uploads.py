@@ -69,7 +69,7 @@ class Uploads:
             if upload.crowded_out:
                 return
             if part["type"] == "http.disconnect":
-                raise RequestError("The client left.", status=CLIENT_LEFT, code="client_left")
+                raise client_left()
             data, more = part.get("body", b""), part.get("more_body", False)
             check_size(len(upload.data) + len(data))
             upload.data += data
@@ -100,6 +100,10 @@ class Uploads:
         self._unfinished.pop(upload, None)
         self._count(upload.key, -len(upload.data))
         upload.data.clear()
+
+
+def client_left() -> RequestError:
+    return RequestError("The client left.", status=CLIENT_LEFT, code="client_left")
 
 
 def check_size(size: int) -> None:
