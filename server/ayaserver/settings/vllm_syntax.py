@@ -1,6 +1,7 @@
 """vLLM's shorthands, spelt out as plain flags: `--config FILE`, and `--flag.key VALUE` for JSON."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from ayaserver.settings.sources import NAMES
 from ayaserver.settings.spelling import FLAG, name_of
 from ayaserver.settings.values import json_object, path
 
+_KEY = re.compile(r"[A-Za-z][\w.+-]*")
 _OBJECTS = {name for name, flag in FLAGS.items() if flag.read is json_object}
 
 
@@ -72,10 +74,10 @@ def _read_config(file: str) -> Iterator[str]:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
         raise StartupError(f"--config {file} is not valid YAML{where}.") from None
-    if not isinstance(config, dict) or not all(FLAG.fullmatch(f"--{key}=") for key in config):
+    if not isinstance(config, dict) or not all(_KEY.fullmatch(str(key)) for key in config):
         raise StartupError(f"--config {file} must hold flags and values, such as `port: 8000`.")
     for key, value in config.items():
-        if isinstance(value, bool) and name_of(key) not in NAMES:
+        if isinstance(value, bool) and name_of(str(key)) not in NAMES:
             yield f"--{key}" if value else f"--no-{key}"
         elif isinstance(value, list):
             yield from [f"--{key}", *map(_text, value)] if value else []
