@@ -61,11 +61,16 @@ def test_a_killed_run_loses_and_repeats_nothing(api, tmp_path):
 
 @pytest.mark.only_on("torch")
 def test_it_loads_a_model_itself_but_not_when_all_is_done(api, api_checkpoint, tmp_path):
-    write_input(tmp_path, 20, model="any")
+    write_input(tmp_path, 20, model=api_checkpoint.name)
     flags = ("--dtype", "float32", "--max_num_seqs", 4, "--kv_cache_tokens", 8192)
     texts = finish(tmp_path, 20, "--model_dir", api_checkpoint, *flags)
     assert texts[7] == api.choice(prompt="7", temperature=0, max_tokens=12, ignore_eos=True)["text"]
-    assert finish(tmp_path, 20, "--model_dir", tmp_path / "absent") == texts
+    saved = (tmp_path / "out").read_bytes()
+    no_load = ("--engine_timeout", 0.001)  # no engine could start in this time
+    assert finish(tmp_path, 20, "--model_dir", api_checkpoint, *flags, *no_load) == texts
+    absent = start(tmp_path, "--model_dir", tmp_path / "absent")
+    assert ("does not exist" in absent.communicate()[1], absent.returncode) == (True, 1)
+    assert (tmp_path / "out").read_bytes() == saved
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from ayaserver.api import limits
-from ayaserver.batch.lines import CHAT, PRIORITY, count_lines, read_lines
+from ayaserver.batch.lines import CHAT, PRIORITY, read_lines
 from ayaserver.batch.results import ResultFile
+from ayaserver.batch.source import Source
 from ayaserver.errors import StartupError
 
 
@@ -19,7 +20,7 @@ def request(name, text="Grüße\u2028世界", **more):
 
 def lines_of(folder, data):
     (folder / "in").write_bytes(data if isinstance(data, bytes) else data.encode())
-    return list(read_lines(str(folder / "in")))
+    return list(read_lines(Source(str(folder / "in"))))
 
 
 CLEAN = f"{request('a')}\n\n \t\n{request('b')}\n"
@@ -31,17 +32,18 @@ CLEAN = f"{request('a')}\n\n \t\n{request('b')}\n"
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         ("\ufeff" + CLEAN.replace("\n", "\r")).encode("utf-16-be"),
-        CLEAN.rstrip().replace("POST", "post").replace("/v1", "/openai/v1").encode(),
+        CLEAN.rstrip().replace("POST", " post ").replace("/v1", "/openai/v1").encode(),
+        CLEAN.replace("/v1", "").encode(),
         CLEAN.replace("\n{", "\n\ufeff{").encode(),
         gzip.compress(CLEAN.encode("utf-8-sig"), mtime=0),
     ],
-    ids=["mark", "powershell", "cr", "spelling", "joined", "gzip"],
+    ids=["mark", "powershell", "cr", "spelling", "azure", "joined", "gzip"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     clean = lines_of(tmp_path, CLEAN)
     assert [(line.number, line.fault) for line in clean] == [(1, None), (4, None)]
     assert lines_of(tmp_path, saved) == clean
-    assert count_lines(str(tmp_path / "in")) == 2
+    assert Source(str(tmp_path / "in")).count() == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
@@ -81,6 +83,58 @@ def test_a_bad_line_spoils_no_other(tmp_path, bad, said):
     assert (first.fault, second.number, third.fault, third.number) == (None, 2, None, 3)
 
 
+REQUESTS = [json.loads(request(name)) for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "said"),
+    [
+        (json.dumps(REQUESTS), "is a JSON array"),
+        (json.dumps(REQUESTS, indent=2), "is a JSON array"),
+        (f"[\n{request('a')},\n{request('b')}\n]", "is a JSON array"),
+        (json.dumps(REQUESTS[0], indent=2), "is indented JSON"),
+        ("\ufeffcustom_id,prompt\r\n" + "a,Hi\r\n" * 50, "looks like CSV"),
+        ("custom_id;prompt\na;Hi", "looks like CSV"),
+        ("Hello", "is not JSONL"),
+    ],
+)
+def test_a_file_of_another_kind_gets_one_message(tmp_path, saved, said):
+    with pytest.raises(StartupError, match=f"{said}.*one JSON object on one line"):
+        lines_of(tmp_path, saved)
+
+
+@pytest.mark.parametrize("first", ["Requests, March", "[1]", "{"])
+def test_a_stray_first_line_fails_alone(tmp_path, first):
+    faults = [bool(line.fault) for line in lines_of(tmp_path, f"{first}\n{CLEAN}")]
+    assert faults == [True, False, False]
+
+
+def backwards(value, but=()):
+    if isinstance(value, dict):
+        return {k: value[k] if k in but else backwards(value[k], but) for k in reversed(value)}
+    return [backwards(item, but) for item in value] if isinstance(value, list) else value
+
+
+SCHEMA = {"type": "object", "properties": {"why": {}, "verdict": {}}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "seen"),
+    [
+        ({"response_format": {"type": "x", "json_schema": {"schema": SCHEMA}}}, "properties"),
+        ({"tools": [{"type": "x", "function": {"name": "f", "parameters": SCHEMA}}]}, "parameters"),
+        ({"documents": [{"title": "a", "text": "b"}]}, "documents"),
+    ],
+)
+def test_the_order_of_keys_counts_only_where_the_model_sees_it(tmp_path, fields, seen):
+    line = json.loads(request("a", max_tokens=5, **fields))
+    original, same, other = (
+        lines_of(tmp_path, json.dumps(each))[0].digests[0]
+        for each in (line, backwards(line, but=[seen]), backwards(line))
+    )
+    assert original == same != other
+
+
 def test_lines_run_whole_and_at_low_priority_unless_they_say_otherwise(tmp_path):
     low, own = lines_of(tmp_path, f"{request('a', stream=True)}\n{request('b', priority=0)}")
     assert (low.body["priority"], own.body["priority"]) == (PRIORITY, 0)
@@ -94,6 +148,7 @@ def finish(path, lines):
             results.add_fault(line)
         else:
             results.add_reply(line, 200, {"id": "é\u2028"})
+    results.settle()
     results.close()
     return results
 
@@ -119,9 +174,11 @@ def test_results_that_version_0_2_0_stored_are_resumed_with_nothing_rerun(tmp_pa
     """That version took its hashes after it had turned numbers such as 2.0 into integers."""
     stored = Path(__file__).parent / "stored-0.2.0"
     output = shutil.copy(stored / "results.jsonl", tmp_path / "out")
-    lines = list(read_lines(str(stored / "requests.jsonl")))
+    lines = list(read_lines(Source(str(stored / "requests.jsonl"))))
+    for line in lines:
+        line.fingerprint = "of any model"
     again = finish(output, lines)
-    assert (len(lines), again.written, again.earlier, again.failed_before) == (9, 0, set(), 2)
+    assert (len(lines), again.written, again.superseded, again.failed_before) == (9, 0, 0, 2)
     assert output.read_bytes() == (stored / "results.jsonl").read_bytes()
     assert repr(lines[0].body["temperature"]) == "2.0"
 
@@ -129,7 +186,7 @@ def test_results_that_version_0_2_0_stored_are_resumed_with_nothing_rerun(tmp_pa
 def test_a_moved_line_is_done_and_a_changed_one_is_not(tmp_path):
     finish(tmp_path / "out", lines_of(tmp_path, CLEAN))
     again = finish(tmp_path / "out", lines_of(tmp_path, f"{request('b')}\n{request('a', 'New')}"))
-    assert (again.written, len(again.earlier)) == (1, 1)
+    assert (again.written, again.superseded) == (1, 1)
 
 
 @pytest.mark.parametrize("text", [CLEAN, request("a"), "Notes"])

@@ -5,31 +5,29 @@ import random
 import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import aiohttp
 import msgspec
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    retry_if_result,
-    stop_after_attempt,
-    wait_exponential,
-)
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential
 
 from ayaserver.batch.lines import Line
+from ayaserver.batch.models import Models
+from ayaserver.batch.retries import last_reply, retried
 from ayaserver.errors import StartupError
+from ayaserver.grammars import GRAMMAR_INTERRUPTED
 from ayaserver.logs import log
 
 FIRST_CONTACT_SECONDS = 20.0
 OUTAGE_SECONDS = 900.0  # enough for a pod to be replaced and load its model
 LONGEST_PAUSE = 30.0
-_TRIES = 3  # of a line on which the server fails
 _OUTAGE = (0, 408, 502, 503, 504)
+_ANSWERS = ("choices", "output", "content")  # a reply of each format has one of these
 _CAUTIOUS_GROWTH = 1 / 8
+_GIVE_KEY = "Put its key in AYASERVER_API_KEY."
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=3600)
 
 
@@ -37,11 +35,16 @@ class _Reply(NamedTuple):
     status: int  # 0 if none came
     body: Any
     retry_after: float = 0
+    ignored: str = ""  # the header X-Ignored-Fields
+
+    @property
+    def is_outage(self) -> bool:
+        return self.status in _OUTAGE and self.body["error"].get("code") != GRAMMAR_INTERRUPTED
 
     @property
     def is_put_off(self) -> bool:
         """The server is full or away, which says nothing about the line."""
-        return self.status == 429 or self.status in _OUTAGE
+        return self.status == 429 or self.is_outage
 
 
 class _Window:
@@ -78,15 +81,33 @@ class Remote:
         self._growth = 1.0  # of the window, for each answer
         self._down_since: float | None = None
 
-    async def answer(self, line: Line) -> tuple[int, Any]:
-        """A final status and body. What is no fault of the line is waited out, or ends the run."""
+    async def models(self) -> Models:
         retrying = AsyncRetrying(
-            retry=retry_if_result(lambda reply: reply.status == 500),
-            stop=stop_after_attempt(_TRIES),
-            retry_error_callback=_last_reply,
+            retry=retry_if_result(lambda reply: reply.is_put_off),
+            wait=self._pause,
+            before_sleep=_log_first_pause,
         )
-        reply: _Reply = await retrying(self._deliver, line, msgspec.json.encode(line.body))
+        reply: _Reply = await retrying(self._list_models)
+        if reply.status == 401:
+            raise self._fatal(reply.body, _GIVE_KEY)
+        return Models.listed(reply.body.get("data", []))
+
+    async def start(self) -> None:
+        """The server has."""
+
+    async def answer(self, line: Line) -> tuple[int, Any]:
+        reply: _Reply = await retried(self._deliver, line, msgspec.json.encode(line.body))
         return reply.status, reply.body
+
+    async def _list_models(self) -> _Reply:
+        reply = await self._send("GET", "/v1/models", None, _is_listing)
+        entries = reply.body.get("data", [])
+        if any(entry.get("system_fingerprint", "") is None for entry in entries):
+            reply = _Reply(503, _error("The model is still loading."))
+        elif reply.status == 500:  # a list that is only missing now would outdate every result
+            reply = reply._replace(status=503)
+        self._watch_outage(reply)
+        return reply
 
     async def _deliver(self, line: Line, data: bytes) -> _Reply:
         """A line that is put off queues again. Only the last one open pauses, for all of them."""
@@ -102,51 +123,58 @@ class Remote:
                     return reply
 
     async def _try(self, line: Line, data: bytes) -> _Reply:
-        reply, window = await self._post(line, data), self._window
-        self._watch_outage(reply.status, reply.body)
+        reply, window = await self._send("POST", line.path, data, _is_answer), self._window
+        self._watch_outage(reply)
+        if reply.status == 200 and reply.ignored:
+            line.ignored += map(unquote, reply.ignored.split(","))
         if reply.is_put_off:
             window.size = max(1, min(window.size, window.open - 1))
             self._growth = _CAUTIOUS_GROWTH if window.open > 1 else 1
         else:
-            self._require_ours(reply.status, reply.body)
+            self._require_ours(line, reply.status, reply.body)
             window.size = min(window.size + self._growth, self._concurrency)
         return reply
 
-    def _watch_outage(self, status: int, body: Any) -> None:
+    def _watch_outage(self, reply: _Reply) -> None:
         """The time runs for all lines together, from the first reply that showed the outage."""
         now = time.monotonic()
-        self._down_since = (self._down_since or now) if status in _OUTAGE else None
+        self._down_since = (self._down_since or now) if reply.is_outage else None
         if self._down_since and now - self._down_since > self._patience:
-            raise self._fatal(body, "Check the server, then start again to resume.")
+            raise self._fatal(reply.body, "Check the server, then start again to resume.")
 
     def _pause(self, state: RetryCallState) -> float:
         growing = wait_exponential(multiplier=0.5, max=min(LONGEST_PAUSE, self._patience / 4))
-        return max(growing(state), _last_reply(state).retry_after) * random.uniform(1, 1.25)
+        return max(growing(state), last_reply(state).retry_after) * random.uniform(1, 1.25)
 
-    async def _post(self, line: Line, data: bytes) -> _Reply:
+    async def _send(
+        self, method: str, path: str, data: bytes | None, is_sound: Callable[[Any], bool]
+    ) -> _Reply:
+        """The reply's body is one that `is_sound`, or else an error with a message."""
         try:
-            async with self._session.post(self._root + line.path, data=data) as response:
+            async with self._session.request(method, self._root + path, data=data) as response:
                 status, content = response.status, await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             return _Reply(0, _error(str(error) or type(error).__name__))
         self._patience = OUTAGE_SECONDS
-        if status == 200 and (ignored := response.headers.get("x-ignored-fields")):
-            line.ignored += map(unquote, ignored.split(","))
         try:
             body = msgspec.json.decode(content)
-            body["choices"] if status == 200 else body["error"]["message"]
-        except (ValueError, LookupError, TypeError):  # a proxy's page, or another program's
+            is_known = is_sound(body) if status == 200 else body["error"]["message"] is not None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            is_known = False
+        if not is_known:  # a proxy's page, or another program's
             body = _error(f"status {status}, {content[:200].decode(errors='replace')!r}")
         asked = response.headers.get("retry-after", "")
         seconds = min(int(asked), 300) if re.fullmatch("[0-9]{1,9}", asked) else 0
-        return _Reply(status, body, seconds)
+        return _Reply(status, body, seconds, response.headers.get("x-ignored-fields", ""))
 
-    def _require_ours(self, status: int, body: Any) -> None:
+    def _require_ours(self, line: Line, status: int, body: Any) -> None:
         """Else every line would be recorded as failed."""
         if status in (401, 403):
-            raise self._fatal(body, "Put its key in AYASERVER_API_KEY.")
+            raise self._fatal(body, _GIVE_KEY)
         code = body["error"].get("code") if body.get("error") else None
-        about_the_line = status in (400, 413, 422, 500) or code == "model_not_found"
+        # Not every format's errors have a code.
+        is_unserved = code == "model_not_found" or (status == 404 and not (code or line.is_served))
+        about_the_line = status in (400, 413, 422, 500, 503) or is_unserved
         if not about_the_line and (status != 200 or code):
             raise self._fatal(body, "Give the server's root, such as http://localhost:8080.")
 
@@ -155,15 +183,17 @@ class Remote:
         return StartupError(f"No answer from --url {self._root}: {said}. {way_out}")
 
 
-def _last_reply(state: RetryCallState) -> _Reply:
-    assert state.outcome
-    reply: _Reply = state.outcome.result()
-    return reply
+def _is_answer(body: Any) -> bool:
+    return bool(body.keys() & _ANSWERS)
+
+
+def _is_listing(body: Any) -> bool:
+    return all(entry["id"] for entry in body["data"])
 
 
 def _log_first_pause(state: RetryCallState) -> None:
     if state.attempt_number == 1:
-        log.warning("Waiting for the server: %s", _last_reply(state).body["error"]["message"])
+        log.warning("Waiting for the server: %s", last_reply(state).body["error"]["message"])
 
 
 def _error(message: str) -> dict[str, Any]:

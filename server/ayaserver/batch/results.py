@@ -1,134 +1,161 @@
-"""The output file, which is also the only record of what is done.
+"""The results in the output, which is also the only record of what is done.
 
-Each result is appended in one write, under an id that holds the digest of its input line.
+Each is appended in one write, under an id that holds the digest of its input line. Its key joins
+that digest with the fingerprint of the model that gave it.
 """
 
 import codecs
-import fcntl
-import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from ayaserver.batch.lines import Line, digest
+from ayaserver.batch.digests import digest
+from ayaserver.batch.lines import Line
+from ayaserver.batch.output import OutputFile
 from ayaserver.errors import StartupError
 
 _ID = re.compile(r"batch_req_([0-9a-f]{20})")
 _START = b'{"id":"batch_req_'
+# What stands in a key in place of a fingerprint.
+_ANY_MODEL, _UNSERVED, _PASSING = "", "unserved", "passing"
+_OLD_PASSING = re.compile(
+    r"cannot be enforced\. (No process|Its process cannot start|.*[Tt]ry again( later)?\.$)"
+)
 
 
 class _Result(msgspec.Struct):
     custom_id: str | int | None
-    response: msgspec.Raw
-    id: str = ""
+    response: Any
+    id: Any = ""
     error: Any = None
+    system_fingerprint: Any = None  # only where the reply's own does not say it
+
+    @property
+    def key(self) -> int | None:
+        """None for another tool's result, which does not say what was asked."""
+        ours = _ID.fullmatch(str(self.id))
+        return digest(int(ours[1], 16), self._model()) if ours else None
+
+    @property
+    def is_passing(self) -> bool:
+        """The server failed, and not the line. For a lost worker, 0.2.0 gave a 400."""
+        status = _field(self.response, "status_code")
+        said = str(_field(self.error, "message"))
+        return status in range(500, 600) or bool(_OLD_PASSING.search(said))
+
+    def _model(self) -> Any:
+        if self.is_passing:
+            return _PASSING
+        if _field(self.response, "status_code") == 404:
+            return _UNSERVED
+        replied = _field(_field(self.response, "body"), "system_fingerprint")
+        return self.system_fingerprint or replied or _ANY_MODEL
 
 
 class ResultFile:
     def __init__(self, path: str) -> None:
-        self._path = path
-        self.earlier: set[int] = set()  # results that no line of the input has claimed yet
-        self._earlier_failures: set[int] = set()
-        self.written = self.failed = self.failed_before = 0
+        self.file = OutputFile(path)
+        self._earlier: dict[int | None, bool] = {}  # by key, whether it is a failure
+        self._current: set[int | None] = set()  # a key for each line so far
+        self.written = self.failed = self.failed_before = self.passing = self.superseded = 0
         try:
-            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            if os.path.exists(path) and not os.path.isfile(path):
-                raise StartupError(f"--output {path} must be a file, to resume from.")
-            self._file = open(path, "a+b")  # noqa: SIM115
-            self._lock()
-            self._resume()
-        except OSError as error:
-            raise self._unwritable(error) from None
+            self._earlier = {result.key: bool(result.error) for _, result in self._read()}
+        except StartupError:
+            self.close()
+            raise
 
     def claim(self, line: Line) -> bool:
-        """Whether an earlier run has answered this line."""
-        for key in (line.digest, digest(line.custom_id)) if self.earlier else ():
-            if key in self.earlier:
-                self.earlier.remove(key)
-                self.failed_before += key in self._earlier_failures
+        """Whether an earlier run has left a current result for this line."""
+        if not self._earlier:
+            return False
+        models = [line.fingerprint, _ANY_MODEL] + [_UNSERVED] * (not line.is_served)
+        for key in (digest(each, model) for model in models for each in line.digests):
+            if key in self._earlier:
+                self.failed_before += self._earlier.pop(key)
+                self._current.add(key)
                 return True
         return False
 
     def add_reply(self, line: Line, status: int, body: Any) -> None:
         error = body.get("error") if status != 200 else None
         response = {"status_code": status, "request_id": body.get("id", ""), "body": body}
-        self._add(line, response, error and (error.get("code"), error.get("message")))
+        unsaid = None if body.get("system_fingerprint") == line.fingerprint else line.fingerprint
+        self._add(line, response, error and (error.get("code"), error.get("message")), unsaid)
 
     def add_fault(self, line: Line) -> None:
         assert line.fault
         self._add(line, None, (line.fault.code, str(line.fault)))
 
-    def sync(self) -> None:
-        """A killed process loses nothing without this, but a lost machine would."""
-        try:
-            os.fsync(self._file.fileno())
-        except OSError as error:
-            raise self._unwritable(error) from None
+    def settle(self) -> None:
+        """Once each line has a result, see that the file holds just those."""
+        self.file.require_in_place()
+        places, count = dict.fromkeys(self._current, 0), 0
+        for number, result in self._read():
+            count += 1
+            if (key := result.key) in places:
+                places[key] = number
+        if not all(places.values()):
+            raise StartupError(
+                f"Results were removed from --output {self.file.path} during the run. Start again "
+                "to answer their lines."
+            )
+        if count and not places:
+            raise StartupError(f"--input is empty, so --output {self.file.path} was left alone.")
+        self.file.sync()
+        if count > len(places):
+            self.file.keep_only(set(places.values()).__contains__)
+            self.superseded = count - len(places)
 
     def close(self) -> None:
-        with suppress(OSError):  # a write that failed was reported then
-            self._file.close()
+        self.file.close()
 
-    def _add(self, line: Line, response: object, problem: tuple[Any, Any] | None) -> None:
+    def _add(
+        self, line: Line, response: object, problem: Any, fingerprint: str | None = None
+    ) -> None:
         error = problem and {
             "code": problem[0] or "invalid_value",
             "message": f"Line {line.number}: {problem[1]}",
             "line": line.number,
         }
-        names = {"id": f"batch_req_{line.digest:020x}", "custom_id": line.custom_id}
-        data = msgspec.json.encode(names | {"response": response, "error": error})
+        fields: dict[str, Any] = {"id": f"batch_req_{line.digests[0]:020x}"}
+        fields |= {"custom_id": line.custom_id, "response": response, "error": error}
+        fields |= {"system_fingerprint": fingerprint} if fingerprint else {}
+        data = msgspec.json.encode(fields)
         for separator in "\x85\u2028\u2029":  # `str.splitlines` takes these for line ends
             data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
-        try:
-            self._file.write(data + b"\n")
-            self._file.flush()
-        except OSError as failure:
-            raise self._unwritable(failure) from None
+        self.file.append(data + b"\n")
+        result = _Result(**fields)
+        self._current.add(result.key)
         self.written += 1
         self.failed += bool(error)
+        self.passing += result.is_passing
 
-    def _lock(self) -> None:
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StartupError(f"Another run is writing to --output {self._path}.") from None
-        except OSError:
-            pass  # some network file systems have no locks
-
-    def _resume(self) -> None:
-        self._file.seek(0)
-        length, data = 0, b"\n"
-        for number, data in enumerate(self._file, 1):
+    def _read(self) -> Iterator[tuple[int, _Result]]:
+        """Each result with its line's number. One that was left half written is dropped."""
+        data, has_results = b"\n", False
+        for number, data in enumerate(self.file, 1):
             try:
                 if text := data.removeprefix(codecs.BOM_UTF8).strip():
-                    result = msgspec.json.decode(text, type=_Result)
-                    ours = _ID.fullmatch(result.id)
-                    key = int(ours[1], 16) if ours else digest(result.custom_id)
-                    self.earlier.add(key)
-                    if result.error:
-                        self._earlier_failures.add(key)
+                    yield number, msgspec.json.decode(text, type=_Result)
+                    has_results = True
             except ValueError:
                 is_unfinished = b"\n" not in data and b"\r" not in data
-                if is_unfinished and (self.earlier or _is_torn(data)):
-                    self._file.truncate(length)
+                if is_unfinished and (has_results or _is_torn(data)):
+                    self.file.drop_end(len(data))
                     return
                 raise StartupError(
-                    f"Line {number} of --output {self._path} is not a batch's result, so the file "
-                    "was left alone. Name another file, or remove that line. If you edited the "
-                    "file, save it as UTF-8, with LF or CRLF at the end of each line."
+                    f"Line {number} of --output {self.file.path} is not a batch's result, so the "
+                    "file was left alone. Name another file, or remove that line. If you edited "
+                    "the file, save it as UTF-8, with LF or CRLF at the end of each line."
                 ) from None
-            length += len(data)
         if not data.endswith(b"\n"):
-            self._file.write(b"\n")
-            self._file.flush()
+            self.file.append(b"\n")
 
-    def _unwritable(self, error: OSError) -> StartupError:
-        return StartupError(
-            f"--output {self._path} cannot be written: {error.strerror}. Mend that and start "
-            "again: what is in the file is kept."
-        )
+
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None
 
 
 def _is_torn(data: bytes) -> bool:

@@ -11,10 +11,7 @@ MOST_HELD = 1000
 
 
 class UnservedModels:
-    """Holds back refusals of a line's model until another line has been answered.
-
-    A recorded result is final, so the lines would be skipped even after the server was renamed.
-    """
+    """Holds back refusals of a line's model until another line has been answered."""
 
     def __init__(self, results: ResultFile) -> None:
         self._results = results
@@ -37,6 +34,6 @@ class UnservedModels:
             line, _, body = self._held[0]
             raise StartupError(
                 f"No line was answered. Line {line.number}: {body['error']['message']} Correct "
-                "'model' in --input, or --model_name, and start again: such lines have no result "
-                "yet."
+                "'model' in --input, or serve that name with --model_name or --lora_modules, and "
+                "start again: such lines have no result yet."
             )

@@ -5,14 +5,16 @@ import itertools
 import os
 import signal
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, closing
-from typing import Any
 
 from ayaserver import logs
-from ayaserver.batch.lines import Line, count_lines, read_lines
+from ayaserver.batch.lines import Line, read_lines
+from ayaserver.batch.models import Models, Runner
 from ayaserver.batch.results import ResultFile
+from ayaserver.batch.source import Source
 from ayaserver.batch.unserved import UnservedModels
+from ayaserver.errors import StartupError
 from ayaserver.logs import log
 from ayaserver.progress import polled_progress
 from ayaserver.settings import Settings
@@ -21,7 +23,15 @@ from ayaserver.tasks import cancelling
 
 _SYNC_SECONDS = 10
 _IGNORED_NAMED = 64
-_USED_WITHOUT_PORT = ("model_name", "chat_template", "reasoning_parser", "lora_modules")
+_USED_WITHOUT_PORT = (
+    *("model_name", "model_aliases", "lora_modules", "reasoning_parser", "tool_call_parser"),
+    *("chat_template", "default_chat_template_kwargs", "exclude_tools_when_tool_choice_none"),
+    *("generation_config", "override_generation_config"),
+)
+_MODEL_CHANGED = (
+    "The server's model changed during the run. Once it serves the one that you want, start "
+    "again: only the lines that another model answered are run anew."
+)
 
 
 def run(settings: Settings) -> int:
@@ -29,19 +39,22 @@ def run(settings: Settings) -> int:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     assert settings.input and settings.output
     _warn_of_unused(settings)
-    is_pipe = os.path.exists(settings.input) and not os.path.isfile(settings.input)
-    total = None if is_pipe else count_lines(settings.input)
+    source = Source(settings.input)
+    total = source.count()
     with closing(ResultFile(settings.output)) as results:
-        batch = _Batch(settings, read_lines(settings.input), results, total)
+        batch = _Batch(settings, read_lines(source), results, total)
         asyncio.run(batch.run())
-        results.sync()
-    if results.earlier:
+        source.require_unchanged()
+        results.settle()
+    if results.superseded:
         log.warning(
-            "--output also holds %d results for lines that were since changed or removed. Where "
-            "a custom_id stands twice, the later result is the current one.",
-            len(results.earlier),
+            "Results that are no longer current have moved to %s: %d. They are for other lines, "
+            "from another model or tool, or failures that were tried again.",
+            results.file.superseded_path,
+            results.superseded,
         )
     logs.event("batch done", **batch.counts(), seconds=round(time.monotonic() - batch.started, 2))
+    batch.require_success()
     return 0
 
 
@@ -68,26 +81,33 @@ class _Batch:
         }
 
     async def run(self) -> None:
-        pending = self._pending()
-        if (first := next(pending, None)) is None:
-            return  # without loading a model
-        pending = itertools.chain([first], pending)
-        async with self._open() as model:
-            self.started = time.monotonic()  # so that a rate leaves out imports and loading
-            tasks = [
-                asyncio.create_task(self._work(pending, model.answer))
-                for _ in range(self._concurrency)
-            ]
-            workers, syncing = asyncio.gather(*tasks), asyncio.create_task(self._keep_syncing())
-            async with cancelling(workers, *tasks, syncing):
-                with polled_progress(
-                    "Batch progress", self._total, "lines", self._done, self.counts
-                ):
-                    ended, _ = await asyncio.wait((workers, syncing), return_when="FIRST_COMPLETED")
-                ended.pop().result()
-        self._replies.require_none()
+        async with self._open() as runner:
+            models = await runner.models()
+            if not models.is_exact:
+                log.warning("This server gives no fingerprints, so a model is known by its name.")
+            pending = self._pending(models)
+            if (first := next(pending, None)) is None:
+                return  # without loading a model
+            await runner.start()
+            await self._answer_all(itertools.chain([first], pending), runner, models)
+            self._replies.require_none()
+            if await runner.models() != models:
+                raise StartupError(_MODEL_CHANGED)
 
-    def _open(self) -> AbstractAsyncContextManager[Any]:
+    def require_success(self) -> None:
+        results = self._results
+        if results.passing:
+            raise StartupError(
+                f"The server failed on {results.passing} of the lines; their results in --output "
+                "say how. Start again to retry them."
+            )
+        if 0 < self._done() == results.failed + results.failed_before:
+            raise StartupError(
+                "Every line failed; the results in --output say why. Correct the lines, or the "
+                "server's settings and delete those results, and start again."
+            )
+
+    def _open(self) -> AbstractAsyncContextManager[Runner]:
         if self._settings.url:
             from ayaserver.batch.remote import connect
 
@@ -96,8 +116,9 @@ class _Batch:
 
         return load(self._settings)
 
-    def _pending(self) -> Iterator[Line]:
+    def _pending(self, models: Models) -> Iterator[Line]:
         for line in self._lines:
+            models.mark(line)
             if self._results.claim(line):
                 self._skipped += 1
             elif line.fault:
@@ -105,11 +126,29 @@ class _Batch:
             else:
                 yield line
 
-    async def _work(
-        self, pending: Iterator[Line], answer: Callable[[Line], Awaitable[tuple[int, Any]]]
-    ) -> None:
+    async def _answer_all(self, pending: Iterator[Line], runner: Runner, models: Models) -> None:
+        self.started = time.monotonic()  # so that a rate leaves out imports and loading
+        tasks = [
+            asyncio.create_task(self._work(pending, runner, models))
+            for _ in range(self._concurrency)
+        ]
+        workers, syncing = asyncio.gather(*tasks), asyncio.create_task(self._keep_syncing())
+        async with cancelling(workers, *tasks, syncing):
+            with polled_progress("Batch progress", self._total, "lines", self._done, self.counts):
+                ended, _ = await asyncio.wait((workers, syncing), return_when="FIRST_COMPLETED")
+            ended.pop().result()
+
+    async def _work(self, pending: Iterator[Line], runner: Runner, models: Models) -> None:
         for line in pending:
-            self._replies.add_reply(line, *await answer(line))
+            status, body = await runner.answer(line)
+            expected = line.fingerprint
+            if models.is_exact and body.get("system_fingerprint"):
+                line.fingerprint = body["system_fingerprint"]
+            elif models.is_exact and await runner.models() != models:  # a refusal does not tell
+                line.fingerprint = "unknown"
+            self._replies.add_reply(line, status, body)
+            if line.fingerprint != expected:
+                raise StartupError(_MODEL_CHANGED)
             self._warn_of_ignored(line)
 
     def _warn_of_ignored(self, line: Line) -> None:
@@ -121,7 +160,8 @@ class _Batch:
     async def _keep_syncing(self) -> None:
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
-            await asyncio.to_thread(self._results.sync)
+            self._results.file.require_in_place()
+            await asyncio.to_thread(self._results.file.sync)
 
     def _done(self) -> int:
         return self._skipped + self._results.written
@@ -137,6 +177,6 @@ def _warn_of_unused(settings: Settings) -> None:
         reason = "batch opens no port"
         used, sections = _USED_WITHOUT_PORT, ("batch", "log", "model", "memory", "engine")
     for name, flag in flags_of("batch").items():
-        is_set = getattr(settings, name) != flag.default
+        is_set = getattr(settings, name) != flag.default and name != "host"  # a pod sets it
         if is_set and name not in used and flag.section not in sections:
             log.warning("--%s has no effect: %s.", name, reason)
