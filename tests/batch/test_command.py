@@ -60,13 +60,34 @@ def test_a_killed_run_loses_and_repeats_nothing(api, tmp_path):
 
 
 @pytest.mark.only_on("torch")
+def test_a_server_answers_each_format_under_its_fingerprint(api, tmp_path):
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+    bodies = {"/chat/completions": chat, "/v1/messages": chat}
+    bodies["/v1/responses"] = {"input": "Hi", "max_output_tokens": 16}
+    lines = [
+        {"custom_id": url + model, "url": url, "body": body | {"model": model}}
+        for url, body in bodies.items()
+        for model in ("tiny", "absent")
+    ]
+    (tmp_path / "in").write_text("\n".join(map(json.dumps, lines)))
+    for _ in range(2):
+        process = start(tmp_path, "--url", api.server.url, "--api_key", "sesame")
+        log = process.communicate()[1]
+        assert process.returncode == 0 and "WARNING" not in log, log
+    results = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
+    statuses = {result["custom_id"]: result["response"]["status_code"] for result in results}
+    assert [statuses[line["custom_id"]] for line in lines] == [200, 404] * 3
+    assert "done_before=6" in log
+
+
+@pytest.mark.only_on("torch")
 def test_it_loads_a_model_itself_but_not_when_all_is_done(api, api_checkpoint, tmp_path):
     write_input(tmp_path, 20, model=api_checkpoint.name)
     flags = ("--dtype", "float32", "--max_num_seqs", 4, "--kv_cache_tokens", 8192)
     texts = finish(tmp_path, 20, "--model_dir", api_checkpoint, *flags)
     assert texts[7] == api.choice(prompt="7", temperature=0, max_tokens=12, ignore_eos=True)["text"]
     saved = (tmp_path / "out").read_bytes()
-    no_load = ("--engine_timeout", 0.001)  # no engine could start in this time
+    no_load = ("--max_model_len", 10**6)  # no engine could start with this
     assert finish(tmp_path, 20, "--model_dir", api_checkpoint, *flags, *no_load) == texts
     absent = start(tmp_path, "--model_dir", tmp_path / "absent")
     assert ("does not exist" in absent.communicate()[1], absent.returncode) == (True, 1)

@@ -172,8 +172,9 @@ class Remote:
         if status in (401, 403):
             raise self._fatal(body, _GIVE_KEY)
         code = body["error"].get("code") if body.get("error") else None
-        # Not every format's errors have a code.
-        is_unserved = code == "model_not_found" or (status == 404 and not (code or line.is_served))
+        # Other formats and programs have other codes, or none.
+        has_route = status == 404 and code not in ("no_reply", "unknown_route")
+        is_unserved = code == "model_not_found" or (has_route and not line.is_served)
         about_the_line = status in (400, 413, 422, 500, 503) or is_unserved
         if not about_the_line and (status != 200 or code):
             raise self._fatal(body, "Give the server's root, such as http://localhost:8080.")
