@@ -45,8 +45,7 @@ _INSTEAD = {
         "With 'store' set to false, clients do so in place of references."
     ),
     "input.role": "Use system, developer, user or assistant, or a function_call_output item.",
-    "input.content.type": _ONLY_TEXT,
-    "input.output.type": _ONLY_TEXT,
+    **{f"input.{parts}.type": _ONLY_TEXT for parts in ("content", "output", "summary")},
     "tools.type": "This server runs no tools: give the client only tools of the type 'function'.",
     **dict.fromkeys(
         ("tool_choice", "tool_choice.type"),
