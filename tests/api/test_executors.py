@@ -9,6 +9,7 @@ from ayaserver.api import executors
 from ayaserver.api.callers import CALLER, Caller
 from ayaserver.tasks import cancel, stop_if_cancelled
 from ayaserver.text.chat import ChatTemplate
+from tests.support.dialects import QUESTION, round_trip
 from tests.support.front import front
 
 
@@ -69,8 +70,8 @@ def test_tokenize_renders_no_chat_on_the_event_loop(model, monkeypatch):
             front(model) as served,
             httpx.AsyncClient(base_url=served.url, trust_env=False) as client,
         ):
-            for role in ("user", "tool"):
-                chat = {"messages": [{"role": role, "content": "Hi"}] * 20}
+            for messages in (QUESTION, round_trip()):
+                chat = {"messages": messages * 20}
                 assert (await client.post("/tokenize", json=chat)).json()["tokens"] == [70]
 
     monkeypatch.setattr(ChatTemplate, "encode", encode)

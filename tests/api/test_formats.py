@@ -88,7 +88,6 @@ def test_it_ends_a_failed_stream_in_its_own_way(post):
 
 def test_errors_have_its_shape_and_its_names(post):
     assert "lower 'budget'" in post(budget=2**20).json()["lines"]
-    assert "template refused" in post(lines={"assistant": "Hello"}).json()["lines"]
-    late = post(lines={"user": "Hello", "system": "Be brief."})
-    assert "would drop lines.system" in late.json()["lines.system"]
+    stray = post(lines={"user": "Hello", "tool": "Rain"})
+    assert "lines.tool is a tool's result" in stray.json()["lines.tool"]
     assert "API key" in post(key="wrong").json()["None"]

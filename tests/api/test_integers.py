@@ -15,7 +15,7 @@ from tests.support.jobs import job_for
 
 SHARED = {
     "n": 1, "max_tokens": 5, "max_completion_tokens": 5, "min_tokens": 2, "top_k": 3, "seed": 4,
-    "stop_token_ids": [7, 8], "truncate_prompt_tokens": 9, "priority": -1,
+    "stop_token_ids": [7, 8], "truncate_prompt_tokens": 4000, "priority": -1,
 }  # fmt: skip
 
 

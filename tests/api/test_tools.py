@@ -108,10 +108,10 @@ def test_a_call_that_ends_the_answer_inside_a_run_of_tokens_ends_it_there(dialec
 
 
 @each_dialect
-def test_none_hides_the_tools_and_keeps_the_history(dialect):
+def test_none_reads_no_call_and_keeps_the_history(dialect):
     model = Scripted(dialect, '{"name": "time"}')
     assert model.ask(tool_choice="none", messages=round_trip())[::2] == ('{"name": "time"}', [])
-    assert "Gives the" not in model.prompts[0] and "Rain" in model.prompts[0]
+    assert "Rain" in model.prompts[0]
 
 
 @pytest.mark.parametrize("stream", [False, True])

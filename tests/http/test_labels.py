@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -26,6 +28,7 @@ def test_scores_are_transformers(api, reference, asked):
         with torch.no_grad():
             rows = reference(torch.tensor([prompt + label])).logits[0, len(prompt) - 1 : -1]
         expected[text] = rows.log_softmax(-1)[range(len(label)), label].sum().item()
+    expected[" yes"] = math.log(math.exp(expected[" yes"]) - math.exp(expected[" yes, but"]))
     assert choice["label_logprobs"] == pytest.approx(expected, abs=1e-3)
     text = choice["message"]["content"] if "messages" in asked else choice["text"]
     assert (text, choice["finish_reason"]) == (max(expected, key=expected.get), "stop")

@@ -1,10 +1,8 @@
 import copy
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ayaserver.errors import RequestError
 from ayaserver.text.chat import ChatTemplate
 from ayaserver.text.conversation import Conversation
 from ayaserver.text.decoding import Detokenizer, Vocabulary
@@ -74,16 +72,3 @@ def test_a_name_stays_text(cohere):
     named.chat_template = "{% for turn in messages %}{{ turn.name }}{{ turn.content }}{% endfor %}"
     turns = [{"role": "user", "name": "<BOS_TOKEN>", "content": "!"}]
     assert len(ChatTemplate(named).encode(Conversation(turns))) == len("<BOS_TOKEN>!")
-
-
-@pytest.mark.parametrize("role", ["system", "tool"])
-@pytest.mark.parametrize("content", ["Be brief.", "Hello", ""])
-def test_a_turn_that_the_template_would_drop_is_refused(cohere, role, content):
-    turns = chat("Hello", content, "Bye", roles=("user", role, "user"))
-    with pytest.raises(RequestError, match=rf"would drop messages\[1\], a {role} message"):
-        ChatTemplate(cohere).encode(Conversation(turns))
-
-
-def test_the_templates_refusal_is_passed_on(cohere):
-    with pytest.raises(RequestError, match="User and assistant must take turns"):
-        ChatTemplate(cohere).encode(Conversation(chat("Hello", "Hello?", roles=("user", "user"))))

@@ -48,7 +48,7 @@ def load(folder, file, names=True, **options):
     ends = {"bos_token": BOS, "eos_token": EOS} if names else {}
     config = {"tokenizer_class": CLASSES[0], "chat_template": CHAT_TEMPLATE} | ends | options
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
-    return load_tokenizer(SimpleNamespace(tokenizer_folder=folder), Settings())
+    return load_tokenizer(SimpleNamespace(tokenizer_folder=folder, adapters=()), Settings())
 
 
 def answer(tokenizer, text, skip_special=True):

@@ -1,18 +1,20 @@
 """Tools, documents and variables in the prompt: with small templates, and with real ones."""
 
-import functools
+import dataclasses
+import json
 import lzma
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from ayaserver.api.callers import UNNAMED
 from ayaserver.api.formats import CHAT
-from ayaserver.api.prepare.prompts import chat_prompt
-from ayaserver.errors import RequestError, StartupError
+from ayaserver.api.prepare.jobs import make_job, prompt_tokens
+from ayaserver.api.prepare.sampling import Owner
+from ayaserver.errors import StartupError
 from ayaserver.settings import Settings, parse
 from ayaserver.text.conversation import Conversation
 from ayaserver.text.dialects.described import INSTRUCTIONS
@@ -28,9 +30,8 @@ from tests.support.dialects import (
     tool,
     with_template,
 )
+from tests.support.templates import DATA, NEMO, PLUS, REAL, ROOT, model, ours, served, theirs
 
-ROOT = Path(__file__).parents[2]
-DATA = ROOT.parent / "shared" / "data"
 SYSTEM = [{"role": "system", "content": "Be brief."}]
 TOOLS = [WEATHER, TIME]
 DOCUMENTS = [
@@ -38,52 +39,9 @@ DOCUMENTS = [
     {"title": "空", "text": "雨が降っている。"},
 ]
 
-# Each real template's dialect, and whether it shows documents.
-REAL = {
-    "aya-expanse-8b": ("described", False),
-    "aya-23-35b": ("described", False),
-    "tiny-aya": ("described", False),
-    "command-r-v01": ("command_r", True),
-    "command-r7b": ("described", True),
-    "CohereForAI-c4ai-command-r-plus-tool_use": ("command_r", False),
-    "CohereForAI-c4ai-command-r7b-12-2024-tool_use": ("cohere2", True),
-    "Qwen-Qwen3-0.6B": ("hermes", False),
-    "ibm-granite-granite-4.0": ("hermes", True),
-    "meta-llama-Llama-3.1-8B-Instruct": ("llama", False),
-    "mistralai-Mistral-Nemo-Instruct-2407": ("mistral", False),
-}
-NEMO, PLUS = "mistralai-Mistral-Nemo-Instruct-2407", "CohereForAI-c4ai-command-r-plus-tool_use"
-
-
-@functools.cache
-def model(name):
-    """A small template of ours or a real one, on the tiny vocabulary."""
-    if name in TEMPLATES:
-        return speaking(name)
-    folder = DATA / "chat-templates"
-    if not folder.is_dir():
-        pytest.skip("real chat templates are not beside this checkout")
-    if name == "command-r-v01":
-        parts = ("default", "tool_use", "rag")
-        return with_template({p: (folder / f"{name}-{p}.jinja").read_text() for p in parts})
-    source = (folder / f"{name}.jinja").read_text()
-    if name == PLUS:
-        default = (folder / "command-r-v01-default.jinja").read_text()
-        return with_template({"default": default, "tool_use": source})
-    return with_template(source)
-
 
 def dialect_of(name):
     return REAL[name][0] if name in REAL else name
-
-
-def ours(pretrained, messages, **fields):
-    request, _ = CHAT.read({"messages": messages, **fields})
-    return chat_prompt(request.input, request.names, Tokenizer(pretrained), 10**6).token_ids
-
-
-def theirs(pretrained, messages, **fields):
-    return pretrained.apply_chat_template(messages, add_generation_prompt=True, **fields).input_ids
 
 
 @pytest.mark.parametrize("name", [*TEMPLATES, *REAL])
@@ -153,7 +111,7 @@ def test_described_tools_match_transformers_on_the_documented_turns(name):
 
 
 @pytest.mark.parametrize("name", [*TEMPLATES, *REAL])
-def test_documents_match_transformers_or_are_refused(name):
+def test_documents_match_transformers_or_are_described(name):
     pretrained = model(name)
     if REAL[name][1] if name in REAL else "documents" in str(TEMPLATES[name]):
         rag = "rag" if isinstance(pretrained.chat_template, dict) else None
@@ -162,8 +120,8 @@ def test_documents_match_transformers_or_are_refused(name):
             pretrained, QUESTION, documents=DOCUMENTS, chat_template=rag, tools=tools
         )
     else:
-        with pytest.raises(RequestError, match=r"would drop documents\[0\]"):
-            ours(pretrained, QUESTION, documents=DOCUMENTS)
+        lines = "\n".join(json.dumps(each, ensure_ascii=False) for each in DOCUMENTS)
+        assert lines in pretrained.decode(ours(pretrained, QUESTION, documents=DOCUMENTS))
 
 
 @pytest.mark.parametrize(
@@ -205,11 +163,14 @@ def test_coheres_real_vocabulary_gives_transformers_tokens():
     )
 
 
-def test_a_document_whose_text_has_the_wrong_key_is_refused():
-    pretrained = with_template("{{ messages }}{% for d in documents %}{{ d.text }}{% endfor %}")
-    ours(pretrained, QUESTION, documents=["A text.", {"id": 1, "text": "A text."}])
-    with pytest.raises(RequestError, match=r"documents\[0\]: it has no place for its 'body'"):
-        ours(pretrained, QUESTION, documents=[{"text": "A", "body": "The real text."}])
+def test_a_document_whose_text_has_the_wrong_key_is_described():
+    pretrained = with_template(
+        "{{ messages }}{% for d in documents or [] %}{{ d.text }}{% endfor %}"
+    )
+    shown = ours(pretrained, QUESTION, documents=["A text.", {"id": 1, "text": "B text."}])
+    assert pretrained.decode(shown).endswith("A text.B text.")
+    described = ours(pretrained, QUESTION, documents=[{"text": "A", "body": "The real text."}])
+    assert '{"text": "A", "body": "The real text."}' in pretrained.decode(described)
 
 
 @pytest.mark.parametrize("name", [*TEMPLATES, *REAL])
@@ -265,7 +226,7 @@ def served_with(tmp_path, template, *flags):
     if template is not None:
         (tmp_path / "own.jinja").write_bytes(template)
     _, settings = parse(["--chat_template", str(tmp_path / "own.jinja"), *flags], {})
-    return load_tokenizer(SimpleNamespace(tokenizer_folder=tmp_path), settings)
+    return load_tokenizer(SimpleNamespace(tokenizer_folder=tmp_path, adapters=()), settings)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -282,7 +243,10 @@ def test_the_flag_replaces_the_models_template(tmp_path, encoding):
     [
         (None, "No such file"),
         (b"", "not a Jinja template"),
-        (b'{"chat_template": "{{ messages }}"}', "not a Jinja template"),
+        (b"{{ history }} and no messages", "not a Jinja template"),
+        (b'{\n  "template": "{{ messages }}"\n}', "not a Jinja template"),
+        (b'{\n  "chat_template": "{{ messages }}",\n}', "not valid JSON"),
+        (b'[{"name": "default", "template": "{{ messages }}"}]', "holds no object"),
         (b"{{ messages }}\n{% if", "line 2"),
         (b"{{ messages }} \xe9", "Save it as UTF-8"),
     ],
@@ -292,9 +256,58 @@ def test_a_bad_template_file_stops_the_start(tmp_path, template, says):
         served_with(tmp_path, template)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("named", [False, True])
+def test_the_flag_takes_the_template_out_of_a_json_file(tmp_path, encoding, named):
+    source = "é\n{{ messages[0].content }}"
+    saved = {"chat_template": [{"name": "default", "template": source}] if named else source}
+    tokenizer = served_with(tmp_path, json.dumps(saved, indent=2).encode(encoding))
+    tokens = tokenizer.chat.encode(Conversation(QUESTION))
+    assert make_tokenizer().decode(tokens) == "é\nIs it raining?"
+
+
+def test_a_default_variable_that_cannot_work_is_refused_or_logged(tmp_path, caplog):
+    flag, source = "--default_chat_template_kwargs", b"{{ messages }}{{ mood }}"
+    with pytest.raises(StartupError, match="cannot set 'tools'"):
+        served_with(tmp_path, source, flag, '{"tools": []}')
+    served_with(tmp_path, source, flag, '{"mood": 1, "modo": 1}')
+    assert "reads 'modo'" in caplog.text and "reads 'mood'" not in caplog.text
+
+
+def with_adapter(tmp_path, template, **settings):
+    make_tokenizer().save_pretrained(tmp_path)
+    (folder := tmp_path / "tuned").mkdir(exist_ok=True)
+    (folder / "tokenizer_config.json").write_text('{"eos_token": {"content": "<|USER_TOKEN|>"}}')
+    adapter = SimpleNamespace(name="tuned", folder=folder, chat_template=template)
+    checkpoint = SimpleNamespace(tokenizer_folder=tmp_path, adapters=[adapter])
+    tokenizer = load_tokenizer(checkpoint, Settings(**settings))
+    return dataclasses.replace(served(make_tokenizer()), tokenizer=tokenizer)
+
+
+def test_an_adapter_uses_its_own_template_and_end_token(tmp_path):
+    pretrained = make_tokenizer()
+    both = with_adapter(tmp_path, "Q: {{ messages[0].content }}{{ eos_token }}")
+    request, _ = CHAT.read({"messages": QUESTION})
+    [(prompt, sampling)] = make_job(request, both, Owner(UNNAMED, "", "tuned")).sequences
+    assert pretrained.decode(prompt.token_ids) == "Q: Is it raining?<|USER_TOKEN|>"
+    assert prompt.token_ids[-1] in sampling.stop_token_ids
+    named, _ = CHAT.read({"messages": QUESTION, "model": "tuned"})
+    assert prompt_tokens(named, both) == prompt.token_ids
+    assert prompt_tokens(request, both) == theirs(pretrained, QUESTION)
+
+    (tmp_path / "own.jinja").write_text("{{ messages[0].content }}")
+    flagged = with_adapter(tmp_path, "{{ messages }}", chat_template=str(tmp_path / "own.jinja"))
+    assert pretrained.decode(prompt_tokens(named, flagged)) == "Is it raining?"
+
+
+def test_an_adapters_broken_template_stops_the_start(tmp_path):
+    with pytest.raises(StartupError, match="tuned cannot be used: line 1"):
+        with_adapter(tmp_path, "{% if")
+
+
 def test_named_templates_are_read_from_their_folder(tmp_path):
     speaking("command_r").save_pretrained(tmp_path)
-    tokenizer = load_tokenizer(SimpleNamespace(tokenizer_folder=tmp_path), Settings())
+    tokenizer = load_tokenizer(SimpleNamespace(tokenizer_folder=tmp_path, adapters=()), Settings())
     assert tokenizer.chat.choose(tools=True, documents=False).dialect.name == "command_r"
     assert "Cite." in tokenizer.chat.choose(tools=False, documents=True).source
 

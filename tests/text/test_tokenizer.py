@@ -16,7 +16,7 @@ from tests.support.checkpoints import CHAT_TEMPLATE, make_tokenizer
 
 
 def load(folder):
-    return load_tokenizer(SimpleNamespace(tokenizer_folder=folder), Settings())
+    return load_tokenizer(SimpleNamespace(tokenizer_folder=folder, adapters=()), Settings())
 
 
 def test_bos_is_added_where_the_tokenizer_adds_it(pretrained):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ayaserver.api import executors
 from ayaserver.api.deltas import Delta, Scored, Usage
 from ayaserver.api.prepare.jobs import Job
+from ayaserver.api.prepare.label_scores import exclusive_scores
 from ayaserver.api.prepare.schemas import explained
 from ayaserver.contract import Backend, FinishReason, Logprobs, Output, Sampling
 from ayaserver.errors import GenerationError, RequestError
@@ -177,7 +178,8 @@ class Choice:
 
     def _score_labels(self, output: Output) -> Delta:
         names, labels = self._job.request.score_labels, self.sampling.labels
-        scores = dict(zip(names, output.label_logprobs or (), strict=True))
+        sums = output.label_logprobs or ()
+        scores = dict(zip(names, exclusive_scores(labels, sums), strict=True))
         self.finish_reason = "stop"
         return Delta(
             index=self.index,

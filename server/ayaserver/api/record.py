@@ -56,6 +56,7 @@ class Record:
         return RequestError(message, status=500, code="internal_error")
 
     def start(self, job: Job, choices: Sequence[Choice]) -> None:
+        self.truncated_tokens = job.truncated_tokens
         self.choices, self.prompt_tokens, self.ignored = choices, job.prompt_tokens, job.ignored
 
     def stages(self, now: float) -> dict[str, tuple[float, float]]:

@@ -19,7 +19,7 @@ from ayaserver.api.http.body import parse_body
 from ayaserver.api.prepare.fingerprints import fingerprints
 from ayaserver.api.prepare.jobs import Job, make_job
 from ayaserver.api.prepare.sampling import Owner
-from ayaserver.api.prepare.served import ServedModel
+from ayaserver.api.prepare.served import ServedModel, served_model
 from ayaserver.api.record import CLIENT_LEFT, Record
 from ayaserver.api.reply import Reply
 from ayaserver.api.tracing import Tracer
@@ -60,15 +60,8 @@ class Service:
     def attach(
         self, backend: Backend, capacity: Capacity, tokenizer: Tokenizer, checkpoint: "Checkpoint"
     ) -> None:
-        eos = {*checkpoint.eos_token_ids, tokenizer.eos_token_id}
         self._backend = backend
-        self.model = ServedModel(
-            tokenizer=tokenizer,
-            vocab_size=checkpoint.vocab_size,
-            max_model_len=capacity.max_model_len,
-            eos_token_ids=tuple(t for t in eos if t is not None and t < checkpoint.vocab_size),
-            reads_predictions=capacity.reads_predictions,
-        )
+        self.model = served_model(checkpoint, self.settings, tokenizer, capacity)
         self.fingerprints = fingerprints(self.settings, checkpoint)
         self.metrics.watch(backend.stats, capacity)
         if self.adapters:

@@ -5,6 +5,7 @@ from typing import Any
 
 # "role" and "content", and perhaps "name", "tool_calls", "tool_call_id" or "reasoning_content".
 TemplateMessage = dict[str, Any]
+REASONING_KEYS = ("reasoning", "reasoning_content", "tool_plan")  # templates differ in the name
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Conversation:
     tools: list[dict[str, Any]] = field(default_factory=list)
     documents: list[dict[str, Any]] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)
+    schema: str = ""  # of the answer, as JSON, if the model is to read it
     places: list[str] = field(default_factory=list)  # where the client wrote each message
 
     def place(self, index: int) -> str:
@@ -22,3 +24,7 @@ class Conversation:
     @property
     def involves_tools(self) -> bool:
         return bool(self.tools) or any("tool_calls" in message for message in self.messages)
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))

@@ -1,11 +1,14 @@
 """Reads a tokenizer's files, such that `tokenizer.json` decides how text becomes tokens."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tokenizers import models, processors
 
 from ayaserver.checkpoint.files import read_json
+from ayaserver.models.adapters import Adapter
 
 
 def read_pretrained(folder: Path, trust_remote_code: bool) -> Any:
@@ -26,6 +29,24 @@ def read_pretrained(folder: Path, trust_remote_code: bool) -> Any:
     if options.get("add_bos_token") is True and pretrained.bos_token:
         _start_with_bos(pretrained)
     return pretrained
+
+
+@contextmanager
+def as_saved_with(adapter: Adapter, pretrained: Any) -> Iterator[None]:
+    """For the block, the model's tokenizer has the adapter's template, and its BOS and EOS."""
+    options = _read_if_present(adapter.folder / "tokenizer_config.json")
+    own = {"chat_template": adapter.chat_template}
+    for name in ("bos_token", "eos_token"):
+        saved = options.get(name)
+        text = saved.get("content") if isinstance(saved, dict) else saved
+        if isinstance(text, str) and text in pretrained.get_added_vocab():
+            own[name] = text
+    before = {name: getattr(pretrained, name) for name in own}
+    for name, value in own.items():
+        setattr(pretrained, name, value)
+    yield
+    for name, value in before.items():
+        setattr(pretrained, name, value)
 
 
 def _read_if_present(path: Path) -> dict[str, Any]:

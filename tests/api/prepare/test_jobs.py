@@ -137,8 +137,15 @@ def test_text_parts_and_the_developer_role(job):
 
 
 def test_settings_that_ask_for_nothing_are_accepted(job):
-    neutral = {"best_of": 1, "tools": [], "tool_choice": "none", "suffix": "", "user": "u"}
+    neutral = {"best_of": 1, "tools": [], "tool_choice": "none", "suffix": "", "user": ""}
     assert job(**neutral, response_format={"type": "text"}).sequences == job().sequences
+
+
+def test_users_share_no_prefix_unless_they_share_a_salt(job):
+    def salts(**fields):
+        return {sampling(job(user=user, **fields)).cache_salt for user in ("ada", "bob")}
+
+    assert (len(salts()), len(salts(cache_salt="team"))) == (2, 1)
 
 
 def test_unknown_fields_are_reported():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -7,6 +8,7 @@ from ayaserver.api.prepare.jobs import prompt_tokens, without_effect
 from ayaserver.errors import RequestError
 from ayaserver.text.conversation import Conversation
 from ayaserver.text.decoding import Detokenizer
+from tests.support.dialects import round_trip
 from tests.support.jobs import job_for
 
 
@@ -59,8 +61,53 @@ def test_a_prompt_loses_the_side_that_is_named(model, length):
     text = "Start" + "x" * length + "End"
     encode, cut = model.tokenizer.encode, {"prompt": text, "truncate_prompt_tokens": 6}
     assert tokens(model, truncation_side="right", **cut) == encode("Start")
-    assert tokens(model, truncation_side="left", **cut) == encode("xxxEnd", False)
-    assert tokens(model, **cut) == encode("xxxEnd", False)
+    assert tokens(model, truncation_side="left", **cut) == encode("xxEnd")
+    assert tokens(model, **cut) == encode("xxEnd")
+    assert tokens(model, add_special_tokens=False, **cut) == encode("xxxEnd", False)
+    assert job(model, **cut).truncated_tokens == len(text) + 1 - 6
+
+
+def said(*turns):
+    roles = {"S": "system", "U": "user", "A": "assistant"}
+    return [{"role": roles[text[0]], "content": text} for text in turns]
+
+
+@pytest.mark.parametrize("side", [None, "left", "right"])
+def test_old_turns_go_whole_and_the_instruction_stays(model, side):
+    old = [f"{role}{number}" for number in range(9) for role in "UA"]
+    whole, kept = said("S!", *old, "U?"), tokens(model, messages=said("S!", *old[-4:], "U?"))
+    for spare in (0, 9):
+        cut = {"truncate_prompt_tokens": len(kept) + spare, "truncation_side": side}
+        made = job(model, messages=whole, **cut)
+        assert made.sequences[0][0].token_ids == kept
+        assert made.truncated_tokens == len(model.tokenizer.chat.encode(Conversation(whole))) - len(
+            kept
+        )
+
+
+def test_old_calls_go_with_their_results(model):
+    first, second = round_trip(result="Old"), round_trip(call_id="other", result="New")
+    roomy = replace(model, max_model_len=4096)
+    kept = tokens(roomy, messages=second)
+    assert tokens(roomy, messages=first + second[1:], truncate_prompt_tokens=len(kept)) == kept
+
+
+@pytest.mark.parametrize("length", [100, 600_000])
+def test_without_a_side_a_message_keeps_both_ends_and_the_answer_an_eighth(model, length):
+    messages = said("S" * 20, "U0", "A0", "Upper:" + "x" * length + "Now.")
+    made = job(model, messages=messages, truncate_prompt_tokens=-1)
+    [(prompt, sampling)] = made.sequences
+    kept = "Upper:xxxxx\n…\nxxxxxxxNow."
+    assert prompt.token_ids == tokens(model, messages=said("S" * 20, kept))
+    assert sampling.max_tokens == 64 // 8
+    whole = model.tokenizer.chat.encode(Conversation(messages))
+    assert made.truncated_tokens == len(whole) - 56
+
+
+def test_an_instruction_is_cut_only_if_a_side_is_named(model):
+    with pytest.raises(RequestError, match="set 'truncation_side'"):
+        job(model, messages=chat("Hi", "b" * 99), truncate_prompt_tokens=50)
+    assert job(model, messages=chat("Hi"), truncate_prompt_tokens=50).truncated_tokens == 0
 
 
 def test_a_side_alone_is_reported(model):

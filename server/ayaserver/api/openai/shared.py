@@ -51,14 +51,14 @@ class SharedBody(Struct, kw_only=True):
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
     min_tokens: Count = 0
-    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
-    top_p: Fraction = 1.0
-    top_k: Annotated[int, Meta(ge=-1)] = 0
-    min_p: Fraction = 0.0
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Fraction | None = None
+    top_k: Annotated[int, Meta(ge=-1)] | None = None
+    min_p: Fraction | None = None
     seed: int | None = None
     presence_penalty: Penalty = 0.0
     frequency_penalty: Penalty = 0.0
-    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
     logit_bias: Annotated[dict[str, Bias], Meta(max_length=limits.LOGIT_BIASES)] = {}
     stop: Stop | Stops = []
     stop_token_ids: Annotated[list[int], Meta(max_length=limits.STOP_TOKEN_IDS)] = []

@@ -9,12 +9,13 @@ from ayaserver.api import limits
 from ayaserver.api.prepare import labels
 from ayaserver.api.prepare.answers import AnswerPlan, plan_answer
 from ayaserver.api.prepare.constraints import grammar_for
+from ayaserver.api.prepare.defaults import chat_with_defaults, with_defaults
 from ayaserver.api.prepare.lengths import Room, answer_length, room_for
-from ayaserver.api.prepare.prompts import Prompt, encode_prompts, unread_variables
+from ayaserver.api.prepare.prompts import Prompt, encode_prompts, unread_by_template
 from ayaserver.api.prepare.sampling import Owner, SamplingBuilder
 from ayaserver.api.prepare.served import ServedModel, check_ids
 from ayaserver.api.prepare.truncation import truncate
-from ayaserver.api.request import Chat, Request
+from ayaserver.api.request import Chat, Request, Tools
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
 
@@ -24,6 +25,7 @@ class Job:
     request: Request
     sequences: list[tuple[Prompt, Sampling]]  # one for each choice, in the reply's order
     prompt_tokens: int
+    truncated_tokens: int  # that the prompts lost to `truncate_prompt_tokens`
     new_text: bool  # the answer starts a text, and does not continue one
     answer: AnswerPlan
     # The chat without its tools, and the room after it, for a model that says it needs none.
@@ -31,7 +33,9 @@ class Job:
     ignored: Sequence[str]  # all fields without effect, those that the reader found included
 
 
-def make_job(request: Request, model: ServedModel, owner: Owner) -> Job:
+def make_job(sent: Request, model: ServedModel, owner: Owner) -> Job:
+    model = model.for_adapter(owner.adapter)
+    request = with_defaults(sent, model)
     chat = request.input if isinstance(request.input, Chat) else None
     if to_score := labels.label_tokens(request, model.tokenizer):
         check_ids([max(map(max, to_score))], "score_labels", model)
@@ -51,7 +55,7 @@ def make_job(request: Request, model: ServedModel, owner: Owner) -> Job:
     ]
     _check_logprobs(request, sequences)
 
-    ignored = [*without_effect(request, model), *answer.ignored]
+    ignored = [*without_effect(sent, model), *answer.ignored]
     without_tools = (
         _without_tools(request, chat, room, model) if chat and answer.may_decline else None
     )
@@ -61,6 +65,7 @@ def make_job(request: Request, model: ServedModel, owner: Owner) -> Job:
         request=request,
         sequences=sequences,
         prompt_tokens=sum(len(prompt.token_ids) for prompt, _ in fitted),
+        truncated_tokens=sum(prompt.truncated_tokens for prompt, _ in fitted),
         new_text=bool(chat and not (chat.continue_final_message or answer.form.constrained)),
         answer=answer,
         without_tools=without_tools,
@@ -70,6 +75,8 @@ def make_job(request: Request, model: ServedModel, owner: Owner) -> Job:
 
 def prompt_tokens(request: Request, model: ServedModel) -> list[int]:
     """The tokens that a request of one prompt would be answered from, even if they do not fit."""
+    model = model.for_adapter(request.model)
+    request = with_defaults(request, model)
     [prompt] = encode_prompts(request, model.tokenizer, limits.TOKENIZED // 2)
     room = room_for(request, labels.label_tokens(request, model.tokenizer))
     tokens = truncate(prompt, request, room, model).token_ids
@@ -87,12 +94,17 @@ def without_effect(request: Request, model: ServedModel) -> list[str]:
         "prediction": request.prediction is not None and not model.reads_predictions,
         "truncation_side": request.truncation_side and request.truncate_prompt_tokens is None,
     }
-    return [
+    ignored = [
         *request.ignored,
         *(name for name, is_idle in idle.items() if is_idle),
         *labels.without_effect(request),
-        *unread_variables(request, model.tokenizer),
     ]
+    if isinstance(sent := request.input, Chat):
+        model = model.for_adapter(request.model)
+        ignored += unread_by_template(
+            sent, chat_with_defaults(sent, request, model), model.tokenizer
+        )
+    return ignored
 
 
 def _fit(whole: Prompt, request: Request, room: Room, model: ServedModel) -> tuple[Prompt, int]:
@@ -104,7 +116,7 @@ def _fit(whole: Prompt, request: Request, room: Room, model: ServedModel) -> tup
 def _without_tools(
     request: Request, chat: Chat, room: Room, model: ServedModel
 ) -> tuple[Prompt, int]:
-    plain = replace(request, input=replace(chat, tools=replace(chat.tools, choice="none")))
+    plain = replace(request, input=replace(chat, tools=Tools(choice="none")))
     [prompt] = encode_prompts(plain, model.tokenizer, model.max_model_len)
     return _fit(prompt, plain, room, model)
 

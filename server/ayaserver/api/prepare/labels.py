@@ -44,7 +44,7 @@ def without_effect(request: Request) -> list[str]:
         "logit_bias": request.logit_bias,
         "presence_penalty": request.presence_penalty,
         "frequency_penalty": request.frequency_penalty,
-        "repetition_penalty": request.repetition_penalty != 1,
+        "repetition_penalty": request.repetition_penalty not in (None, 1),
         "min_tokens": request.min_tokens,
         "stop": request.stop,
         "stop_token_ids": request.stop_token_ids,

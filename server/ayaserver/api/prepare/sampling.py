@@ -1,7 +1,7 @@
 """The one place where a request becomes the `Sampling` that a backend takes."""
 
 import hashlib
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ayaserver.api.callers import Caller
 from ayaserver.api.prepare.answers import AnswerPlan
@@ -9,6 +9,8 @@ from ayaserver.api.prepare.labels import Labels
 from ayaserver.api.prepare.served import ServedModel, check_ids
 from ayaserver.api.request import Request
 from ayaserver.contract import MIN_TEMPERATURE, Sampling
+
+T = TypeVar("T")
 
 _PREDICTION_CHARACTERS = 2**18  # the rest is not looked in
 
@@ -33,25 +35,30 @@ class SamplingBuilder:
         self._grammar = answer.grammar
         eos = () if request.ignore_eos else model.eos_token_ids
         self._stop_token_ids = tuple(sorted({*eos, *answer.stop_token_ids}))
-        self._top_k = request.top_k if 0 < request.top_k < model.vocab_size else 0
+        usual = self._usual = model.generation
+        top_k = _sent_or(request.top_k, usual.top_k)
+        self._top_k = top_k if 0 < top_k < model.vocab_size else 0
+        self._top_p = _sent_or(request.top_p, usual.top_p)
+        temperature = _sent_or(request.temperature, usual.temperature)
+        greedy = temperature < MIN_TEMPERATURE or self._top_p == 0
+        self._temperature = 0.0 if greedy else temperature
         self._prediction = _prediction(request.prediction, model)
-        self._salt = owner.caller.salt(request.cache_salt)
+        self._salt = owner.caller.salt(request.cache_salt, request.end_user)
 
     def build(self, max_tokens: int, choice: int) -> Sampling:
         """`choice` counts the answers to one prompt."""
         request, owner, scoring = self._request, self._owner, bool(self._labels)
-        greedy = request.temperature < MIN_TEMPERATURE or request.top_p == 0
         return Sampling(
             max_tokens=0 if scoring else max_tokens,
             min_tokens=0 if scoring else request.min_tokens,
-            temperature=0.0 if greedy else request.temperature,
+            temperature=self._temperature,
             top_k=self._top_k,
-            top_p=request.top_p or 1.0,
-            min_p=request.min_p,
+            top_p=self._top_p or 1.0,
+            min_p=_sent_or(request.min_p, self._usual.min_p),
             seed=None if scoring else _choice_seed(request.seed, choice),
             presence_penalty=request.presence_penalty,
             frequency_penalty=request.frequency_penalty,
-            repetition_penalty=request.repetition_penalty,
+            repetition_penalty=_sent_or(request.repetition_penalty, self._usual.repetition_penalty),
             logit_bias=request.logit_bias,
             stop_token_ids=self._stop_token_ids,
             logprobs=request.logprobs,
@@ -67,6 +74,10 @@ class SamplingBuilder:
             cache_salt=self._salt,
             adapter=owner.adapter,
         )
+
+
+def _sent_or(sent: T | None, usual: T) -> T:
+    return usual if sent is None else sent
 
 
 def _prediction(text: str | None, model: ServedModel) -> tuple[int, ...]:

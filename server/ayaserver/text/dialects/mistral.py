@@ -15,7 +15,8 @@ def _fit(conversation: Conversation, source: str) -> Conversation:
     users = [index for index, message in enumerate(messages) if message["role"] == "user"]
     # These templates put the system text before a user's, but only if the user spoke last.
     loses_system = "[SYSTEM_PROMPT]" not in source and messages[-1]["role"] != "user"
-    if loses_system and users and messages[0]["role"] == "system":
+    systems = [index for index, message in enumerate(messages) if message["role"] == "system"]
+    if loses_system and users and systems == [0]:
         user = messages[users[-1]]
         user["content"] = f"{messages[0]['content']}\n\n{user['content']}"
         del messages[0]
