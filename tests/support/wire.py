@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from types import SimpleNamespace
 
 import pydantic
 import pytest
@@ -14,6 +13,7 @@ from ayaserver.errors import RequestError
 from ayaserver.settings import Settings
 from ayaserver.text.tokenizer import Tokenizer
 from tests.support.dialects import speaking
+from tests.support.front import described
 
 EOS = 2
 CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Paris"}}\n</tool_call>'
@@ -27,7 +27,7 @@ class Speaker:
         self.kind, self.answer, self.pretrained = kind, answer, pretrained or speaking("hermes")
         self.service = Service(Settings())
         capacity = Capacity(max_model_len=4096, kv_block_tokens=64, kv_blocks=64)
-        checkpoint = SimpleNamespace(eos_token_ids=(EOS,), vocab_size=len(self.pretrained))
+        checkpoint = described(eos_token_ids=(EOS,), vocab_size=len(self.pretrained))
         self.service.attach(self, capacity, Tokenizer(self.pretrained, "auto"), checkpoint)
 
     async def generate(self, request_id, prompt, sampling):

@@ -17,6 +17,7 @@ class FieldNames(Struct, frozen=True, kw_only=True):
     input: str
     max_tokens: str = "max_tokens"
     tool_name: str = "tools[{}].function.name"  # takes the tool's index
+    stop: str = "stop"
     reasoning_effort: str = "reasoning_effort"
     thinking_token_budget: str = "thinking_token_budget"
 

@@ -97,6 +97,7 @@ def _request(given: dict[str, Any]) -> Request:
         body.continue_final_message = True
     names = FieldNames(
         input="messages",
+        stop="stop_sequences",
         tool_name="tools[{}].name",
         reasoning_effort="thinking" if thinking else "output_config.effort",
         thinking_token_budget="thinking.budget_tokens",
