@@ -54,3 +54,7 @@ def test_hostile_schemas_are_refused_by_their_cause(pool, name, sequences):
 
 def test_600_optional_properties_work(pool):
     assert follow(pool, hostile.optional_properties(600), 2) == {None}
+
+
+def test_text_that_is_not_nfc_can_be_forced(pool):
+    assert follow(pool, {"const": "সম\u09df নেই, " * 20}, 1) == {None}

@@ -184,7 +184,8 @@ def spell(source: Source, tokenizer: LLTokenizer) -> str:
     rules = (
         f"start: {lark.json_value(json.loads(source.text))}" if source.is_schema else source.text
     )
-    return LLMatcher.grammar_from_lark(f'%llguidance {{"no_forcing": true}}\n{rules}')
+    # Last, so that an error's line numbers are those of the rules.
+    return LLMatcher.grammar_from_lark(f'{rules}\n%llguidance {{"no_forcing": true}}')
 
 
 def _problem(matcher: LLMatcher) -> str:
