@@ -2,9 +2,11 @@
 
 import json
 import random
+import re
 
 import pytest
 
+from ayaserver.backends.vllm import rules
 from ayaserver.commands import plan as command
 from ayaserver.errors import StartupError
 from ayaserver.settings import parse
@@ -37,8 +39,18 @@ def planned(flags, capsys):
     return json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_every_offered_remedy_is_accepted_and_fits(capsys, seed):
+def ways_out(refusal, flags):
+    """The flags after each change that a refusal names."""
+    for way in refusal.partition(" You can ")[2].rstrip(".").split("; or "):
+        if match := re.fullmatch(r"use (--\w+) (\w+)( without .*)?|leave out (--\w+)", way):
+            dropped = re.findall(r"--\w+", match[3] or match[4] or "")
+            kept = {flag: value for flag, value in flags.items() if flag not in dropped}
+            yield kept | ({match[1]: match[2]} if match[1] else {})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_offered_remedy_is_accepted_and_fits(capsys, monkeypatch, seed):
+    monkeypatch.setattr(rules, "installed", lambda: rules.Release(has_bitsandbytes=seed % 2 == 0))
     chance, offered = random.Random(seed), 0
     while offered < 25:
         flags = {flag: chance.choice(values) for flag, values in CHOICES.items()}
@@ -47,7 +59,12 @@ def test_every_offered_remedy_is_accepted_and_fits(capsys, seed):
         }
         try:
             plan = planned(flags, capsys)
-        except StartupError:
+        except StartupError as refusal:
+            for changed in ways_out(str(refusal), flags):
+                try:
+                    planned(changed, capsys)
+                except StartupError as other:  # only a second fault that the flags already had
+                    assert re.search("needs . GPUs|takes no --device_map", str(other)), changed
             continue
         changes = [
             dict(zip(r["flags"][::2], r["flags"][1::2], strict=True)) for r in plan["remedies"]
@@ -57,3 +74,11 @@ def test_every_offered_remedy_is_accepted_and_fits(capsys, seed):
         for change in changes:
             assert planned(flags | change, capsys)["fits"], (flags, change)
         offered += len(changes)
+
+
+def test_each_way_out_of_int8_with_tensor_parallelism_fits(capsys):
+    flags = {"--model_dir": AYA_32B, "--gpu": "2xmi210", "--tensor_parallel_size": 2}
+    with pytest.raises(StartupError) as refusal:
+        planned(flags := flags | {"--quantization": "int8"}, capsys)
+    changed = list(ways_out(str(refusal.value), flags))
+    assert changed and all(planned(each, capsys)["fits"] for each in changed)

@@ -20,7 +20,8 @@ def explain_misfit(plan: Plan) -> str:
         title = "With each of these, what is counted" if plan.partial else "Each of these"
         lines += [f"{title} would fit:", *map(_remedy, plan.remedies)]
     else:
-        lines.append("No flag makes it fit: it needs more memory, or more cards.")
+        where = " on vLLM" if plan.backend == "vllm" else ""
+        lines.append(f"No flag makes it fit{where}: it needs more memory, or more cards.")
     if plan.four_bit_kv_tokens:
         # Some versions of vLLM fail on GPTQ on AMD's cards.
         kinds = "AWQ or W4A16" if plan.backend == "vllm" else "GPTQ, AWQ or W4A16"
