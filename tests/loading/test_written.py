@@ -179,7 +179,8 @@ def test_damage_is_named_before_loading(written, name, suffix, value, message):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_its_config_also_sizes_it_for_vllm(written, name):
+def test_its_config_also_sizes_it_for_vllm(written, name, monkeypatch):
+    monkeypatch.setattr(rules, "installed", rules.Release)
     (weights := written(name) / "model.safetensors").unlink()
     ours, split = plan_for(weights.parent), plan_for(weights.parent, "2xmi300x", backend="vllm")
     assert (split.partial, split.weights_bytes) == (False, ours.weights_bytes)

@@ -2,7 +2,7 @@ import logging
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
@@ -233,6 +233,7 @@ def test_the_log_tells_the_plan_and_the_cost_of_the_cpu(caplog):
     ),
 )
 def test_a_plan_adds_up_and_every_remedy_works(tmp_path_factory, folder, tied, free, flags):
+    assume((flags.get("backend"), flags.get("quantization")) != ("vllm", "int8"))  # refused
     folder = write_config(tmp_path_factory.mktemp("plan"), folder, tie_word_embeddings=tied)
     gpus = tuple(replace(MI210, free_bytes=gib * GIB) for gib in free)
     plan = plan_for(folder, gpus, **flags)
