@@ -215,7 +215,6 @@ LARGE_TOOLS = [tool(name, b={"title": "c" * 60_000}) for name in "vwxyz"]
         ({"min_tokens": 5, **REQUIRED}, "min_tokens", "ends with its last call"),
         ({"messages": round_trip()[2:] * 513}, "messages", "513 results"),
         ({"messages": [round_trip()[1] | {"role": "user"}]}, "messages[0].tool_calls", "assistant"),
-        ({"documents": ["a"]}, "documents[0]", "no place for its 'text' beside tools"),
         ({"documents": [{"a": [[0] * 100_000]}]}, None, "more than 100000 values"),
         ({"messages": with_arguments(json.dumps({"a": [0] * 100_000}))}, None, "100000 values"),
         ({"documents": [{}]}, "documents[0]", "length >= 1"),

@@ -56,12 +56,10 @@ def test_markers_in_a_message_are_spelled_out(api):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(
-    ("role", "code"), [("user", "template_refused"), ("system", "message_dropped")]
-)
-def test_turns_that_the_template_cannot_take_get_a_400(api, role, code, stream):
-    reply = api.post(messages=[*HELLO, {"role": role, "content": "More"}], stream=stream)
-    assert (reply.status_code, reply.json()["error"]["code"]) == (400, code)
+@pytest.mark.parametrize(("role", "status"), [("user", 200), ("system", 200), ("tool", 400)])
+def test_turns_are_repaired_but_a_result_needs_its_call(api, role, status, stream):
+    messages = [*HELLO, {"role": role, "content": "More"}]
+    assert api.post(messages=messages, max_tokens=1, stream=stream).status_code == status
 
 
 def test_even_a_random_model_keeps_to_a_schema(api):

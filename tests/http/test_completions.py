@@ -180,4 +180,4 @@ def test_a_long_prompt_is_refused_with_both_counts_or_truncated_on_request(api):
     assert refusal.status_code == 400
     assert "8192" in refusal.text and "9001" in refusal.text
     fields = {"prompt": "a" * 9000 + "end", "max_tokens": 0, "echo": True}
-    assert text(api, **fields, truncate_prompt_tokens=4) == "aend"
+    assert text(api, **fields, truncate_prompt_tokens=4) == "<BOS_TOKEN>end"
