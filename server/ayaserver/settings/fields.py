@@ -1,6 +1,5 @@
 """Every setting, once: its type, default, reader, help, and the commands that take it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
@@ -197,14 +196,14 @@ class Settings:
         "server", (), values.url_paths, "paths whose requests get no line in the log")
     chat_template: str | None = _flag(
         "server", None, values.path, "file with a Jinja chat template, in place of the model's")
-    default_chat_template_kwargs: Mapping[str, Any] = _flag(
+    default_chat_template_kwargs: dict[str, Any] = _flag(  # noqa: RUF009
         "server", {}, values.json_object, "JSON with the template's variables; a request's win")
     exclude_tools_when_tool_choice_none: bool = _flag(
         "server", False, boolean, "leave the tools out of the prompt when tool_choice is none")
     generation_config: str = _flag(
         "server", "auto", values.path_or("auto", "vllm"),
         "sampling defaults: auto for the model's, vllm for none, or a folder with that JSON file")
-    override_generation_config: Mapping[str, Any] = _flag(
+    override_generation_config: dict[str, Any] = _flag(  # noqa: RUF009
         "server", {}, values.json_object, "JSON with sampling defaults that replace those")
     tool_call_parser: str = _flag(
         "server", "auto", _TOOL_CALLS,
