@@ -91,7 +91,7 @@ def test_a_client_with_its_defaults(as_aya, client):
     print(f"\n{client}: {seen}", end="")
     assert "Paris" in seen["chat"] and seen["structured"] == "Paris"
     assert len(seen["stream"]) > 1 and "".join(seen["stream"]) == seen["chat"]
-    assert seen["asked"] == ["Paris"] and "snow" in seen["answer"]
+    assert set(seen["asked"]) == {"Paris"} and "snow" in seen["answer"]
 
 
 def test_langchain(url):

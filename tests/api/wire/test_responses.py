@@ -96,11 +96,13 @@ def test_reasoning_text_and_calls_are_items(create):
 
 
 def test_an_answer_cut_short_is_incomplete(create):
-    response = create(Speaker(RESPONSES, "<think>a</think>xyzxyz"), max_output_tokens=12)
+    speaker = Speaker(RESPONSES, "<think>a</think>xyzxyz")
+    room = len(speaker.pretrained.encode("<think>a</think>xy", add_special_tokens=False))
+    response = create(speaker, max_output_tokens=room)
     assert summary(response) == [("reasoning", "a", "completed"), ("message", "xy", "incomplete")]
     assert (response.status, response.completed_at) == ("incomplete", None)
     assert response.incomplete_details.reason == "max_output_tokens"
-    assert response.usage.output_tokens == 12
+    assert response.usage.output_tokens == room
 
 
 def test_an_empty_answer_is_a_message(create):
