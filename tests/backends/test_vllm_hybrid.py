@@ -24,8 +24,9 @@ FLAGS = """--max-model-len 2048 --gpu-memory-utilization 0.1 --max-num-seqs 4
 --reasoning-parser qwen3 --enable-auto-tool-choice --exclude-tools-when-tool-choice-none
 --default-chat-template-kwargs {"enable_thinking":false} --tool-call-parser qwen3_coder
 --trust-remote-code --language-model-only --skip-mm-profiling""".split()
-# For a quick start, on a card that other tests share.
-QUICK = "--enforce-eager", f"--kv-cache-memory-bytes={2**28}"
+# For a quick start, without FlashInfer, on a card that other tests share.
+QUICK = "--enforce-eager", "--gdn-prefill-backend=triton", f"--kv-cache-memory-bytes={2**28}"
+NO_TUNING = {"VLLM_TRITON_FORCE_FIRST_CONFIG": "1", "TORCH_COMPILE_DISABLE": "1"}
 
 TEXT = SHAPES | {
     "hidden_size": 512,
@@ -36,8 +37,6 @@ TEXT = SHAPES | {
     "head_dim": 256,
     "linear_num_key_heads": 4,
     "linear_num_value_heads": 8,
-    "linear_key_head_dim": 64,  # at 128, vLLM would want FlashInfer on Hopper
-    "linear_value_head_dim": 64,
     "initializer_range": 0.03,
     "rope_parameters": {
         "rope_type": "default",
@@ -64,7 +63,7 @@ def test_their_flags_serve_a_hybrid_model(tmp_path):
 
     program = [sys.executable, "-P", "-m", "ayaserver.commands.as_vllm", "serve", tmp_path]
     flags = "--served-model-name", *NAMES, *FLAGS, *QUICK
-    with running_server(None, *flags, program=program) as server:
+    with running_server(None, *flags, program=program, env=NO_TUNING) as server:
         api = Api(server)
         assert "using the vllm backend" in server.log()
         scored = api.choice(model=NAMES[0], prompt=prompt, max_tokens=0, echo=True, logprobs=0)
