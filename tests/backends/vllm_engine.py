@@ -10,12 +10,23 @@ import torch
 EOS = 2
 
 
+def one_layer():
+    from vllm.v1 import kv_cache_interface as cache
+    from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+
+    sizes = {"block_size": 32, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    if hasattr(cache, "FullAttentionSpec"):  # before 0.36
+        return cache.KVCacheGroupSpec(["layer"], cache.FullAttentionSpec(**sizes))
+    layer = FullAttentionManager.layer_config(cache.AttentionSpec(**sizes))
+    return cache.KVCacheGroup.from_layers({"layer": layer})
+
+
 class Engine:
     """The order of `EngineCore.step_with_batch_queue`. It samples the highest allowed token."""
 
     def __init__(self, folder, blocks=100, **options):
         from vllm import EngineArgs
-        from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec
+        from vllm.v1.kv_cache_interface import KVCacheConfig
         from vllm.v1.structured_output import StructuredOutputManager
 
         from ayaserver.backends.vllm.scheduler import make_scheduler
@@ -24,10 +35,9 @@ class Engine:
         config = EngineArgs(str(folder), dtype="float32", **options).create_engine_config()
         config.scheduler_config.async_scheduling = True
         config.cache_config.num_gpu_blocks = blocks
-        spec = FullAttentionSpec(block_size=32, num_kv_heads=1, head_size=1, dtype=torch.float32)
         self.scheduler = make_scheduler(
             vllm_config=config,
-            kv_cache_config=KVCacheConfig(blocks, [], [KVCacheGroupSpec(["layer"], spec)]),
+            kv_cache_config=KVCacheConfig(blocks, [], [one_layer()]),
             structured_output_manager=StructuredOutputManager(config),
             block_size=32,
         )
