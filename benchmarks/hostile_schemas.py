@@ -22,7 +22,7 @@ import psutil
 from tests.support import hostile_schemas as hostile
 from tests.support.checkpoints import make_checkpoint
 from tests.support.server import Server, running_server
-from tests.support.vllm import CPU_ENV, CPU_FLAGS
+from tests.support.vllm import VLLM_ENV, VLLM_FLAGS
 
 PAUSE_SECONDS, ANSWER_SECONDS, GROWTH_MIB = 0.5, 5, 1024
 INPUTS = [
@@ -121,7 +121,9 @@ def main() -> int:
     parser.add_argument("tokenizer", type=Path, help="Cohere's tokenizer.json, perhaps as .xz")
     parser.add_argument("--backend", choices=["torch", "vllm"], default="torch")
     options = parser.parse_args()
-    flags, env = (CPU_FLAGS, CPU_ENV) if options.backend == "vllm" else (("--backend=torch",), None)
+    flags, env = (
+        (VLLM_FLAGS, VLLM_ENV) if options.backend == "vllm" else (("--backend=torch",), None)
+    )
     with tempfile.TemporaryDirectory() as folder:
         make_model(Path(folder), options.tokenizer)
         with (

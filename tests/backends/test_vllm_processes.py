@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from tests.support.api import Api
 from tests.support.checkpoints import make_checkpoint, reference_logprobs
 from tests.support.server import PATIENCE, free_port, running_server
-from tests.support.vllm import CPU_ENV, CPU_FLAGS, needs_vllm
+from tests.support.vllm import VLLM_ENV, VLLM_FLAGS, needs_vllm
 
 pytestmark = needs_vllm
 
@@ -26,7 +26,7 @@ PROMPT = [1, *range(20, 170)]
 
 
 def serving(folder, *flags, wait=True):
-    return running_server(folder, *CPU_FLAGS, *flags, env=CPU_ENV, wait=wait)
+    return running_server(folder, *VLLM_FLAGS, *flags, env=VLLM_ENV, wait=wait)
 
 
 def complete(server, **fields):

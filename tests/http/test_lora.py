@@ -8,7 +8,7 @@ from tests.support.adapters import make_adapter, merged
 from tests.support.api import Api
 from tests.support.checkpoints import make_checkpoint, reference_logprobs
 from tests.support.server import running_server
-from tests.support.vllm import CPU_ENV, CPU_FLAGS, ON_CARD
+from tests.support.vllm import ON_CARD, VLLM_ENV, VLLM_FLAGS
 
 PROMPT = list(range(10, 150))
 
@@ -17,7 +17,7 @@ DTYPE, TOLERANCE = ("float16", 0.03) if ON_CARD else ("float32", 1e-3)
 
 
 def serving(backend, folder, *flags):
-    choice, env = (CPU_FLAGS, CPU_ENV) if backend == "vllm" else ((), None)
+    choice, env = (VLLM_FLAGS, VLLM_ENV) if backend == "vllm" else ((), None)
     sizes = f"--dtype={DTYPE}", "--kv_cache_tokens=8192"
     return running_server(folder, *choice, *sizes, *flags, env=env)
 

@@ -18,7 +18,7 @@ from tests.soak.traffic import KEYS, KEYS_FILE, send
 from tests.support.api import Api
 from tests.support.checkpoints import make_checkpoint
 from tests.support.server import running_server
-from tests.support.vllm import CPU_ENV, CPU_FLAGS
+from tests.support.vllm import VLLM_ENV, VLLM_FLAGS
 
 ROUNDS = 10
 WARM_ROUNDS = 3  # allocators and caches fill first
@@ -91,7 +91,7 @@ def main():
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--backend", choices=["torch", "vllm"], default="torch")
     options = parser.parse_args()
-    flags, env = (CPU_FLAGS, CPU_ENV) if options.backend == "vllm" else ((), None)
+    flags, env = (VLLM_FLAGS, VLLM_ENV) if options.backend == "vllm" else ((), None)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "keys").write_text(KEYS_FILE)

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from tests.support.server import running_server
-from tests.support.vllm import CPU_ENV, CPU_FLAGS, needs_vllm
+from tests.support.vllm import VLLM_ENV, VLLM_FLAGS, needs_vllm
 
 
 @contextlib.contextmanager
@@ -18,7 +18,7 @@ def _client(backend, folder, *flags, key=None):
     from tests.support.api import Api  # `openai` takes a second to import
 
     on_torch = ("--backend", "torch", "--dtype", "float32"), None
-    choice, env = (CPU_FLAGS, CPU_ENV) if backend == "vllm" else on_torch
+    choice, env = (VLLM_FLAGS, VLLM_ENV) if backend == "vllm" else on_torch
     flags += ("--api_key", key) if key else ()
     with running_server(folder, *choice, *flags, env=env) as server:
         yield Api(server, key)
