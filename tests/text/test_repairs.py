@@ -128,8 +128,10 @@ def test_a_template_without_a_system_role_gets_all_in_the_users_turn():
     assert re.fullmatch(r"\(Answer with.*Rain\..*You can use.*Is it raining\?\)", text, re.DOTALL)
 
 
-def test_a_repaired_chat_can_be_continued(cohere):
+def test_a_repaired_chat_can_be_continued():
     assert prompt("described", chat("uua"), continue_final_message=True).endswith("@a2@")
+    with pytest.raises(RequestError, match=r"messages\[1\]"):
+        prompt("described", chat("us"), continue_final_message=True)
 
 
 @pytest.mark.parametrize(
@@ -206,9 +208,9 @@ def test_any_history_can_be_sent_back(name, arguments):
         {"role": "assistant", "content": None, "tool_calls": [made]},
         result("1", None),
     ]
-    assert ("Par" in prompt(name, messages, tools=[loose]).split("raining?")[-1]) >= (
-        "Par" in arguments
-    )
+    text = prompt(name, messages, tools=[loose])
+    assert text.count("raining?") == 2
+    assert ("INVALID_JSON" in text and "Par" in text) == ("Par" in arguments)
 
 
 def test_documents_and_schemas_are_described_as_the_docs_say(cohere):

@@ -31,7 +31,7 @@ class GenerationDefaults(_Stated, frozen=True, kw_only=True):
 
 
 def read_generation_defaults(settings: Settings, model_folder: Path) -> GenerationDefaults:
-    source, override = settings.generation_config, settings.override_generation_config
+    source, override = settings.generation_config, dict(settings.override_generation_config)
     if unknown := [name for name in override if name not in _Stated.__struct_fields__]:
         raise StartupError(
             f"--override_generation_config cannot set {unknown[0]!r}. Remove it, and let requests "

@@ -53,7 +53,9 @@ class Template:
         check = DropCheck(real, self._secret)
         steps = [*first, self._describe_tools] if self.dialect is DESCRIBED else [*first]
         shown = _after(steps, check.conversation)
-        repairs = self._repairs_for(shown)
+        # A repair would move a last system message, and another would be continued.
+        is_fixed = options.continue_final_message and real.messages[-1]["role"] == "system"
+        repairs = () if is_fixed else self._repairs_for(shown)
         while True:
             try:
                 check.require_all_in(self._render(shown, options))
@@ -86,7 +88,9 @@ class Template:
                 for repair in REPAIRS
                 if not all(self._takes(given, words) for words in repair.examples)
             ]
-        yield from (*self._repairs[kind], self._calls_as_text, *REPAIRS)
+        yield from self._repairs[kind]
+        yield self._calls_as_text
+        yield from REPAIRS
 
     def _takes(self, given: Conversation, words: str) -> bool:
         check = DropCheck(replace(given, messages=example(words)), self._secret)

@@ -48,7 +48,7 @@ def served_model(
         eos_token_ids=_known(ends, checkpoint.vocab_size),
         reads_predictions=capacity.reads_predictions,
         generation=checkpoint.generation,
-        template_variables=settings.default_chat_template_kwargs,
+        template_variables=dict(settings.default_chat_template_kwargs),
         hides_barred_tools=settings.exclude_tools_when_tool_choice_none,
     )
 
