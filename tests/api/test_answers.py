@@ -7,6 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from ayaserver.api.formats import MESSAGES
 from ayaserver.errors import RequestError, StartupError
 from ayaserver.text.dialects import DESCRIBED
 from ayaserver.text.tokenizer import Tokenizer
@@ -159,6 +160,8 @@ def test_a_call_in_thinking_that_is_cut_short_is_not_made():
 )
 def test_the_budget_ends_the_thinking(stream, dialect, fields, kept):
     model = Scripted(dialect, "<think>" + "x" * 300, "\n\nYes.", reasoning_parser="auto")
+    if dialect == "hermes":  # an effort would have its template open the thinking
+        fields = fields | {"chat_template_kwargs": {"enable_thinking": False}}
     assert model.ask(stream, **fields) == ("Yes.", "x" * kept, [], "stop")
     assert model.prompts[1] == f"{model.prompts[0]}<think>{'x' * kept}</think>"
     assert model.record.ignored == []
@@ -198,6 +201,13 @@ def test_stop_strings_act_on_the_answers_text_alone(stream):
     assert parsed.ask(stream, **stop) == ("Yes", "A.\nB.", [], "stop")
     assert parsed.ask(stream, **stop)[2:] == ([PARIS], "tool_calls")
     assert Scripted("hermes", said).ask(stream, tools=[], **stop)[0] == said.partition("\nor")[0]
+
+
+def test_the_stop_string_that_matched_reaches_anthropics_reply():
+    model, messages = Scripted("described", "One; two."), [{"role": "user", "content": "?"}]
+    body = {"model": "model", "messages": messages, "max_tokens": 20, "stop_sequences": [".", ";"]}
+    reply = json.loads(model.post(MESSAGES, body))
+    assert (reply["stop_reason"], reply["stop_sequence"]) == ("stop_sequence", ";")
 
 
 def test_a_begun_answer_goes_on_where_it_stands():
@@ -367,3 +377,12 @@ def test_the_flag_chooses_the_dialect_or_stops_the_start(template, parser, outco
     else:
         chat = Tokenizer(with_template(template), "off", parser).chat
         assert chat.choose(tools=True, documents=False).dialect is outcome
+
+
+def test_unions_that_xml_would_spell_out_too_often_are_refused():
+    parameters = {
+        "$defs": {"many": {"anyOf": [{"const": number} for number in range(500)]}},
+        "properties": {f"p{number}": {"$ref": "#/$defs/many"} for number in range(500)},
+    }
+    with pytest.raises(RequestError, match="unions are too large"):
+        Scripted("qwen_xml").ask(tools=[function(parameters)], tool_choice=NAMED)

@@ -105,11 +105,13 @@ class Scripted:
         return matcher
 
     def send(self, **fields):
-        body = json.dumps({"messages": QUESTION, "tools": [WEATHER, TIME]} | fields).encode()
-        self.record = Record("chat", CHAT.id_prefix)
+        return self.post(CHAT, {"messages": QUESTION, "tools": [WEATHER, TIME]} | fields)
+
+    def post(self, kind, body):
+        self.record = Record("chat", kind.id_prefix)
 
         async def parts():
-            reply = await self.service.answer(CHAT, body, self.record)
+            reply = await self.service.answer(kind, json.dumps(body).encode(), self.record)
             return [part async for part in reply.parts()]
 
         return b"".join(asyncio.run(parts()))

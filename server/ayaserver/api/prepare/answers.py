@@ -71,7 +71,7 @@ def plan_answer(
     )
     idle = {
         "tools": chat and chat.tools.may_call and not calling,
-        "stop": constrained and request.stop,
+        request.names.stop: constrained and request.stop,
         "stop_token_ids": len(stop_token_ids) < len(request.stop_token_ids),
     }
     plan = AnswerPlan(
@@ -131,7 +131,7 @@ def _with_grammar(
     return replace(
         plan,
         grammar=Grammar(field=name, lark=starting("thought" if thinking else "answer")),
-        after_thought=thinking and starting("after_thought"),
-        calls_after_thought=thinking and calling and starting(f"{rules_for.GAP} calls"),
+        after_thought=starting("after_thought") if thinking else None,
+        calls_after_thought=starting(f"{rules_for.GAP} calls") if thinking and calling else None,
         schemas=schemas,
     )

@@ -13,6 +13,7 @@ from ayaserver.text.schemas.rewrite import KeywordError
 from ayaserver.text.schemas.walk import Schema, as_dict, as_list
 
 _PARAMETER, _END = "<parameter=", "</function>"
+_SPARE_PARTS = 1024
 _NOT_BY_PROPERTY = (
     "anyOf", "oneOf", "allOf", "$ref", "enum", "const",
     "patternProperties", "minProperties", "maxProperties",
@@ -61,6 +62,7 @@ class XmlCall:
                 raise KeywordError("", keyword, "This model's calls take only 'properties' there")
         required = dict.fromkeys(map(str, as_list(schema.get("required"))))
         keys, tags = as_dict(schema.get("properties")) | required, []
+        _check_size({key: walk.member(schema, key)[0] for key in [*keys, "*"]}, root)
         for number, key in enumerate(keys):
             value = f"{rule}_{number}"
             if lines := xml_values.rules(value, walk.member(schema, key)[0], root):
@@ -75,6 +77,16 @@ class XmlCall:
             yield f"{rule.upper()}_KEY: /{_PARAMETER}[^<>\\n]+>\\n/{unlisted}"
             tags.append(f'({rule.upper()}_KEY {rule}_other "\\n")*')
         yield " ".join([f"{rule}:", lark.literal(f"{name}>\n"), *tags, lark.literal(_END)])
+
+
+def _check_size(members: Schema, root: Schema) -> None:
+    """Each argument spells out its unions, which must not take far longer than reading them did."""
+    room = _SPARE_PARTS + 2 * sum(1 for _ in walk.parts(root))
+    for key, member in members.items():
+        family = walk.family([member], root)
+        room -= len(family) * (1 + sum(len(as_list(part.get("allOf"))) for part in family))
+        if room < 0:
+            raise KeywordError(key, "anyOf", "The unions are too large for this model's calls")
 
 
 def _opening(key: str) -> str:

@@ -10,7 +10,7 @@ Schema = dict[str, Any]
 _COMBINATIONS = ("anyOf", "oneOf", "allOf")
 _ITEMS = ("items", "prefixItems", "additionalItems")
 _HOPS = 8  # references may form a circle
-_OPTIONS = 1024
+_OPTIONS, _OPTIONS_SIZE = 512, 2**14  # the second counts keywords and listed values
 _TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
@@ -65,13 +65,17 @@ def resolved(schema: Any, root: Schema) -> Schema:
 
 
 def options(schema: Any, root: Schema) -> list[Schema]:
-    """The alternatives of its unions, each with the keywords that stand beside the union."""
-    found, waiting = [], deque([({}, schema)])
-    for _ in range(_OPTIONS):
-        if not waiting:
-            break
+    """The first few hundred alternatives of its unions, with the keywords beside each union."""
+    found, size = [], 0
+    waiting: deque[tuple[Schema, Any]] = deque([({}, schema)])
+    seen: set[int] = set()  # a union may hold itself
+    while waiting and len(seen) < _OPTIONS and size < _OPTIONS_SIZE:
         shared, part = waiting.popleft()
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
         option = shared | resolved(part, root)
+        size += len(option) + len(values(option) or ())
         if inner := as_list(option.pop("anyOf", None) or option.pop("oneOf", None)):
             waiting += ((option, each) for each in inner[: max(0, _OPTIONS - len(waiting))])
         else:
