@@ -1,43 +1,18 @@
 """Priorities, fair shares, ageing and salts, through the scheduler and with a made-up clock."""
 
+import random
+import sys
 from collections import Counter
+from itertools import count
 
 import pytest
 
 from ayaserver.contract import Sampling
-from ayaserver.engine.scheduling.kv_manager import KvManager
-from ayaserver.engine.scheduling.scheduler import Scheduler
 from ayaserver.engine.scheduling.sequence import Sequence
-from ayaserver.policy import BOOST_TOKENS, PATIENCE_SECONDS, Policy, cpu_logits_budget
+from ayaserver.policy import BOOST_TOKENS, Policy, cpu_logits_budget
+from benchmarks.scheduling import OWNERS, crowded
 from tests.support.engine import make_engine, random_prompt
-
-BLOCK, STEP_SECONDS = 4, 0.01
-PATIENCE_STEPS = round(PATIENCE_SECONDS / STEP_SECONDS)
-
-
-class Bench:
-    def __init__(self, slots, blocks=4000, budget=64):
-        self.scheduler = Scheduler(KvManager(blocks, BLOCK, True), slots, budget, 10**6)
-        self.scheduler.policy = Policy(lambda: self.steps * STEP_SECONDS)
-        self.steps = self.added = 0
-
-    def add(self, count=1, length=3, prompt=None, max_tokens=5000, **sampling):
-        for _ in range(count):
-            self.added += 1
-            tokens = prompt or [self.added] * length
-            request = Sequence("", tokens, Sampling(max_tokens=max_tokens, **sampling))
-            self.scheduler.add(request)
-        return request
-
-    def step(self, count=1):
-        for _ in range(count):
-            self.steps += 1
-            for chunk in self.scheduler.schedule({}):
-                if chunk.samples and chunk.sequence.append(0):
-                    self.scheduler.end(chunk.sequence)
-
-    def slots(self, field):
-        return Counter(getattr(request.sampling, field) for request in self.scheduler.running)
+from tests.support.scheduling import PATIENCE_STEPS, Bench
 
 
 @pytest.mark.parametrize("steps_before", [1, 3, 9, 40, 3 * PATIENCE_STEPS])
@@ -138,7 +113,7 @@ def test_a_requests_answers_take_turns_under_a_logits_budget_only_beside_others(
         for chunk in chunks:
             chunk.sequence.append(0)
     assert single.generated == 51
-    assert {request.generated for request in bench.scheduler.running[1:]} <= {10, 11}
+    assert {request.generated for request in list(bench.scheduler.running)[1:]} <= {10, 11}
     bench.scheduler.end(single)
     assert len(bench.scheduler.schedule({})) == 20
 
@@ -158,11 +133,104 @@ def test_the_engine_gives_an_urgent_request_its_first_token_within_three_steps(t
 
 
 def test_a_capped_request_leaves_its_other_slots_to_later_ones():
-    bench = Bench(slots=16)
-    bench.scheduler.policy = Policy(most_running=cpu_logits_budget(256_000))
-    last = bench.add(20, group="many", max_tokens=3)
-    bench.add(group="later", priority=1)
-    bench.step()
-    assert bench.slots("group") == {"many": 8, "later": 1}
-    bench.step(8)
-    assert last.generated == 3
+    bench, policy, running = Bench(slots=16), Policy(most_running=cpu_logits_budget(256_000)), []
+    waiting = [bench.add(group="many") for _ in range(20)] + [bench.add(group="later", priority=1)]
+    while line := policy.line(waiting, running):
+        waiting.remove(line[0])
+        running.append(line[0])
+    assert Counter(each.sampling.group for each in running) == {"many": 8, "later": 1}
+    assert policy.line(waiting, running[1:]) == waiting[:1]
+
+
+@pytest.mark.parametrize("neighbours", [False, True], ids=["alone", "its priority is served"])
+@pytest.mark.parametrize("generated", [0, 3], ids=["new", "resumed"])
+def test_a_long_prompt_that_is_preempted_every_second_gets_its_turn(neighbours, generated):
+    bench = Bench(slots=8, blocks=2600)
+    long = bench.add(length=10_000, priority=1, max_tokens=10)
+    while long.generated < generated:
+        bench.step()
+    for _ in range(9):
+        urgent = bench.add(length=10_000 if generated else 9000, max_tokens=1, cache_salt="urgent")
+        while not urgent.ended:
+            bench.step()
+        bench.add(neighbours, priority=1, max_tokens=2)
+        bench.step(50)
+    assert long.ended
+
+
+def test_a_long_prompt_that_keeps_its_work_is_not_boosted():
+    bench = Bench(slots=8, blocks=20_000)
+    long = bench.add(length=64 * 2 * PATIENCE_STEPS, priority=1)
+    while not long.generated:
+        urgent = bench.add(length=64, max_tokens=1)
+        bench.step()
+        assert urgent.ended
+        bench.step(100)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_queues_index_and_the_short_line_lose_nobody_who_could_start(seed):
+    chance, bench = random.Random(seed), Bench(slots=8)
+    scheduler, policy = bench.scheduler, bench.scheduler.policy
+
+    def rank(sequence):
+        own = sequence.sampling
+        others = [each.sampling for each in scheduler.running]
+        of_key = [each for each in others if (each.priority, each.key) == (own.priority, own.key)]
+        of_request = sum(each.group == own.group != "" for each in of_key)
+        return policy.level(sequence), len(of_key), of_request, sequence.arrived
+
+    def first_to_preempt(line):
+        return next((each for each in line if policy.preempted_by(each, scheduler.running)), None)
+
+    for _ in range(150):
+        owner = {"key": chance.choice("abc"), "group": chance.choice(["", "x", "y", "z"])}
+        bench.add(chance.choice([0, 1, 4]), priority=chance.choice([0, 0, 1]), **owner)
+        everyone = [*scheduler.running, *scheduler.waiting]
+        for sequence in chance.sample(everyone, len(everyone) // 10):
+            scheduler.end(sequence)
+        plain = sorted(scheduler.waiting, key=rank)
+        line = policy.line(scheduler.waiting.shortlist(policy.boosted, True), scheduler.running)
+        assert line[:1] == plain[:1]
+        assert first_to_preempt(line) is first_to_preempt(plain)
+        bench.steps += chance.choice([0, 100])
+        bench.step(chance.choice([0, 1]))
+
+
+def lines_run(work):
+    lines = count()
+
+    def trace(*_):
+        next(lines)
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return next(lines)
+
+
+@pytest.mark.parametrize("full", ["slots", "cache"])
+@pytest.mark.parametrize("owners", OWNERS)
+def test_a_step_costs_little_more_with_a_long_queue(owners, full):
+    def cost(waiting):
+        scheduler = crowded(owners, full, waiting)
+        scheduler.logits_budget = 128
+        return lines_run(lambda: scheduler.schedule({}))
+
+    assert cost(1024) <= 1.5 * cost(0)
+
+
+@pytest.mark.parametrize("owners", ["one key", "1,000 keys"])
+def test_admitting_and_cancelling_cost_little_more_with_a_long_queue(owners):
+    def costs(waiting):
+        scheduler = crowded(owners, "slots", waiting)
+        ending = lines_run(lambda: [scheduler.end(each) for each in list(scheduler.running)])
+        admitting = lines_run(lambda: scheduler.schedule({}))
+        assert len(scheduler.running) == 128
+        return ending, admitting
+
+    assert all(long <= 1.5 * short for long, short in zip(costs(1024), costs(128), strict=True))

@@ -10,6 +10,7 @@ from ayaserver.engine.scheduling.results import apply_output
 from ayaserver.engine.scheduling.scheduler import Scheduler
 from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.scheduling.step import Sampled, StepOutput
+from ayaserver.engine.scheduling.token_budget import TokenBudget
 from ayaserver.policy import Policy
 
 BLOCK = 4
@@ -39,7 +40,8 @@ def next_token(prefix):
 @settings(max_examples=400)
 @given(arrivals, st.integers(6, 12), st.integers(1, 5), st.integers(1, 20), st.booleans())
 def test_every_row_reads_its_own_prefix(arrivals, blocks, max_running, budget, reuse):
-    scheduler = Scheduler(KvManager(blocks, BLOCK, reuse), max_running, budget, 24)
+    tokens = TokenBudget(budget, {budget // 2 + 2: 1.0} if budget > 12 else {})
+    scheduler = Scheduler(KvManager(blocks, BLOCK, reuse), max_running, tokens, 24)
     requests = [Sequence("", prompt, sampling) for prompt, sampling, _, _ in arrivals]
     scheduler.policy = Policy(clock=lambda: 2.0 * now)  # so that some get a turn
     scheduler.logits_budget = None if budget % 2 else 1
@@ -47,6 +49,7 @@ def test_every_row_reads_its_own_prefix(arrivals, blocks, max_running, budget, r
     for now in range(2000):
         for request, (_, _, arrival, patience) in zip(requests, arrivals, strict=True):
             if now == arrival:
+                request.arrived = 2.0 * now
                 scheduler.add(request)
             if patience is not None and now == arrival + patience:
                 scheduler.end(request)

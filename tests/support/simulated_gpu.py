@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from ayaserver.engine.starting import device_kernels, selfcheck, speculation, start
+from ayaserver.engine.starting import device_kernels, selfcheck, speculation, start, step_sizes
 
 GRAPH_SIZES = [4, 2, 1]
 # For `make_checkpoint`: each head is one more program to interpret.
@@ -78,6 +78,7 @@ def simulation(checks=False):
         patch.setattr(selfcheck, "_seconds", lambda *arguments: 1.0)
         patch.setattr(device_kernels, "check_kernel", _nothing)  # tests/kernels runs these
         patch.setattr(start, "check_generation", _nothing)
+        patch.setattr(step_sizes, "_seconds", lambda runner, step: 1.0)
         patch.setattr(speculation, "GPU_TOKENS", (4, 8))
         if not checks:
             patch.setattr(speculation, "_checked", lambda speculator, *_: speculator)

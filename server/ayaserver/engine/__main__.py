@@ -11,6 +11,9 @@ from ayaserver.protocol.messages import Failure, Start, Trying
 
 
 def main() -> None:
+    # OpenMP reads this as torch loads. Its threads would spin, and lose their cores to any busy
+    # neighbour just when they are needed.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     link = Link(int(sys.argv[1]))
     start = link.inbox.get()
     assert isinstance(start, Start)

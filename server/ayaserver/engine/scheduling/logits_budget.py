@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 
 from ayaserver.engine.scheduling.sequence import Sequence
 
@@ -13,7 +14,8 @@ class LogitsBudget:
         self, tokens: int | None, due: list[Sequence], present: Iterable[Sequence]
     ) -> None:
         self._scoring = tokens if due else None
-        shared = tokens and len({each.sampling.group or each.id for each in present}) > 1
+        requests = (each.sampling.group or each.id for each in present)
+        shared = tokens and any(one != other for one, other in pairwise(requests))
         self._tokens = tokens if shared else None
         self._taken: Counter[tuple[str, bool]] = Counter()
         if shared:  # a request's sequences alternate

@@ -24,7 +24,6 @@ class Sequence:
         self.ended = False
         self.arrived = time.monotonic()
         self.started = self.arrived  # when it first left the queue
-        self.passed_over_since: float | None = None
 
         self.blocks: list[int] = []
         self.spare_tokens = 0  # that its blocks must have room for, beyond its own
@@ -46,6 +45,10 @@ class Sequence:
     @property
     def generated(self) -> int:
         return len(self.tokens) - self.prompt_length
+
+    @property
+    def uncomputed(self) -> int:
+        return self.length - self.computed
 
     @property
     def in_prefill(self) -> bool:
@@ -72,7 +75,7 @@ class Sequence:
     @property
     def tokens_to_score(self) -> int:
         """Of the tokens that come next, how many need logits although they sample nothing."""
-        return self.length - self.computed if self.is_scoring else 0
+        return self.uncomputed if self.is_scoring else 0
 
     def score_up_to(self, end: int) -> range:
         """The positions left to score. Those scored before a preemption are not scored again."""

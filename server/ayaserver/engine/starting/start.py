@@ -10,10 +10,12 @@ from ayaserver.engine.core import Engine
 from ayaserver.engine.execution.runner import Runner
 from ayaserver.engine.scheduling.kv_manager import KvManager
 from ayaserver.engine.scheduling.scheduler import Scheduler
+from ayaserver.engine.scheduling.token_budget import TokenBudget
 from ayaserver.engine.speculation.speculator import Speculator
 from ayaserver.engine.starting.device_kernels import DeviceKernels, is_gpu
 from ayaserver.engine.starting.selfcheck import capture_graphs, check_generation
 from ayaserver.engine.starting.speculation import start_speculation
+from ayaserver.engine.starting.step_sizes import timed_budget
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.errors import StartupError
 from ayaserver.hardware import detect, kfd
@@ -105,15 +107,20 @@ def build_engine(start: Start, plan: Plan, trials: Trials) -> Engine:
         with stage("graphs"), on(devices[first]):
             capture_graphs(runner, plan, trials, by_device[first])
 
+    on_gpus, budget = all(map(is_gpu, devices.values())), TokenBudget(plan.max_num_batched_tokens)
+
     def new_engine(speculator: Speculator | None, reuse_prefixes: bool = False) -> Engine:
-        limits = plan.max_num_seqs, plan.max_num_batched_tokens, plan.max_model_len
+        limits = plan.max_num_seqs, budget, plan.max_model_len
         scheduler = Scheduler(KvManager(blocks, KV_BLOCK_TOKENS, reuse_prefixes), *limits)
         if decoder.head.device.type == "cpu":
             scheduler.logits_budget = cpu_logits_budget(model.vocab_size)
-        return Engine(runner, scheduler, all(map(is_gpu, devices.values())), speculator)
+        return Engine(runner, scheduler, on_gpus, speculator)
 
     with stage("self-check"), trials.timed(SELF_CHECK):
         check_generation(new_engine(None), plan)
+    if on_gpus and not settings.max_num_batched_tokens:
+        with stage("step sizes"):
+            budget = timed_budget(runner, plan, trials)
     with stage("speculation"):
         speculator = start_speculation(settings.speculation, runner, plan, new_engine, trials)
     return new_engine(speculator, settings.enable_prefix_caching)

@@ -1,0 +1,144 @@
+"""Short steps beside streams, their timing at the start, and short prompts beside long ones."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from ayaserver.contract import Sampling
+from ayaserver.engine.scheduling.token_budget import TokenBudget
+from ayaserver.engine.starting import step_sizes
+from ayaserver.engine.starting.trials import Trials
+from tests.support.engine import generate, make_engine, random_prompt
+from tests.support.scheduling import Bench
+
+TRIALS = Trials(frozenset(), lambda trial: None)
+
+
+def test_steps_are_short_only_while_someone_decodes():
+    bench = Bench(slots=8, budget=256, short=32)
+    bench.add(length=2000)
+    assert bench.step() == 256
+    stream = bench.add(max_tokens=3)
+    assert [bench.step() for _ in range(4)] == [256, 32, 32, 256]
+    assert stream.ended
+
+
+@pytest.mark.parametrize(
+    ("budget", "short", "tokens"), [(256, 32, 46), (40, 32, 40), (40, None, 40)]
+)
+def test_prompts_keep_half_of_a_short_step_within_the_limit(budget, short, tokens):
+    bench = Bench(slots=32, budget=budget, short=short)
+    bench.add(30, length=1)
+    bench.step()
+    bench.add(length=2000)
+    assert bench.step() == tokens
+
+
+@pytest.mark.parametrize(
+    ("speeds", "limit", "timed", "chosen"),
+    [
+        ([23, 40, 42, 43, 43], 8192, 3, 512),
+        ([49, 65, 77, 85, 89], 8192, 5, 1024),
+        ([10, 10.5, 11, 11, 11], 8192, 2, 256),
+        ([10, 20, 40, 80, 160], 1500, 3, 1024),
+        ([], 200, 0, 200),
+    ],
+)
+def test_the_shortest_efficient_step_is_chosen(monkeypatch, speeds, limit, timed, chosen):
+    speed = dict(zip(step_sizes.SIZES, speeds, strict=False))
+    monkeypatch.setattr(step_sizes, "_step", lambda runner, plan, tokens: tokens)
+    monkeypatch.setattr(step_sizes, "_seconds", lambda runner, tokens: tokens / speed[tokens])
+    budget = step_sizes.timed_budget(None, SimpleNamespace(max_num_batched_tokens=limit), TRIALS)
+    assert (len(budget.seconds), budget.short, budget.most) == (timed, chosen, limit)
+
+
+def test_timed_steps_run_in_the_smallest_engine_and_leave_no_trace(tiny, monkeypatch):
+    monkeypatch.setattr(step_sizes, "TIMINGS", 1)
+    limits = {"max_num_seqs": 2, "max_model_len": 100, "kv_cache_tokens": 128}
+    engine, plan = (
+        make_engine(tiny(), **limits),
+        SimpleNamespace(max_num_batched_tokens=256, **limits),
+    )
+    job = random_prompt(50), Sampling(max_tokens=5, seed=1)
+    (before,) = generate(engine, job)
+    assert sum(chunk.num_tokens for chunk in step_sizes._step(engine.runner, plan, 256)) == 256
+    with torch.inference_mode():
+        assert step_sizes.timed_budget(engine.runner, plan, TRIALS).seconds[256] > 0
+    assert generate(engine, job)[0].tokens == before.tokens
+
+
+@pytest.mark.parametrize("flag", [None, 300])
+def test_a_card_is_timed_unless_the_step_is_given(tiny, flag):
+    engine = make_engine(
+        tiny(), simulated_gpu=True, enforce_eager=True, max_num_batched_tokens=flag
+    )
+    assert bool(engine.scheduler.token_budget.seconds) == (flag is None)
+
+
+@pytest.mark.parametrize("streams", [0, 1])
+@pytest.mark.parametrize("articles", [1, 4])
+def test_a_short_prompt_overtakes_long_ones(streams, articles):
+    bench = Bench(slots=8, budget=256, short=64)
+    bench.add(streams)
+    bench.add(articles, length=2000)
+    bench.step(2)
+    short, less_urgent = bench.add(length=50), bench.add(length=5, priority=1)
+    bench.step(1 + streams)
+    assert short.generated and not less_urgent.computed
+
+
+def test_the_next_turn_of_a_long_chat_counts_as_short():
+    bench = Bench(slots=8)
+    bench.add(prompt=[0] * 2000, max_tokens=1)
+    bench.step(40)
+    bench.add(length=1000)
+    turn = bench.add(prompt=[0] * 2020)
+    bench.step()
+    assert turn.generated
+
+
+def test_a_flood_of_short_prompts_takes_half_of_the_steps_and_no_long_ones_turn():
+    bench = Bench(slots=8)
+    first, second = (bench.add(length=640, max_tokens=1) for _ in range(2))
+    bench.add(500, length=10, max_tokens=1)
+    bench.step(20)
+    assert first.ended and not second.ended
+    bench.step(20)
+    assert second.ended
+
+
+def test_like_prompts_are_read_one_after_the_other():
+    bench = Bench(slots=8)
+    prompts = [bench.add(length=length, max_tokens=1) for length in (640, 640, 384, 640)]
+    for done, steps in enumerate((10, 10, 6, 10), 1):
+        bench.step(steps)
+        assert [each.ended for each in prompts] == [True] * done + [False] * (4 - done)
+
+
+def test_a_short_prompt_waits_for_the_prefix_that_it_shares_and_no_longer():
+    bench, shared = Bench(slots=8), [0] * 320
+    long = bench.add(prompt=shared + [1] * 2000)
+    short, twin = bench.add(prompt=[*shared, 2]), bench.add(prompt=long.tokens)
+    bench.step(6)
+    assert (short.cached_tokens, short.generated) == (320, 1)
+    bench.step(40)
+    assert twin.cached_tokens == 2316
+
+
+def test_results_do_not_depend_on_the_step_size(tiny):
+    engine = make_engine(tiny(), enable_prefix_caching=False)
+    sampling = Sampling(max_tokens=8, seed=1, logprobs=0, prompt_logprobs=0)
+    jobs = [(random_prompt(length, seed=length), sampling) for length in (5, 200, 20, 130, 65)]
+
+    def scores(result):
+        return [entry.chosen for entry in result.prompt_logprobs + result.logprobs]
+
+    plain = [generate(engine, job)[0] for job in jobs]
+    engine.scheduler.logits_budget = None
+    for most, short in ((7, 7), (64, 64), (100, 16), (512, 33), (512, 128)):
+        engine.scheduler.token_budget = TokenBudget(most, {short: 1.0})
+        engine.overlap = not engine.overlap
+        for ours, expected in zip(generate(engine, *jobs, steps_apart=1), plain, strict=True):
+            assert ours.tokens == expected.tokens
+            assert scores(ours) == pytest.approx(scores(expected), abs=1e-4)
