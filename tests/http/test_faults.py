@@ -7,7 +7,6 @@ import pytest
 from ayaserver.api import limits
 from tests.support.api import COMPLETIONS
 
-# Without the padding token, which makes the vLLM backend queue a check of its logits.
 ENDLESS = {"prompt": ".", "max_tokens": 8000, "ignore_eos": True, "logit_bias": {0: -100}}
 
 
