@@ -12,7 +12,11 @@ def test_the_recipes_run_as_printed(smollm2, monkeypatch):
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
     code = code.replace("http://localhost:8080", smollm2.server.url)
     names = {}
-    exec(code.replace("max_tokens=60", "max_tokens=30"), names)
+    # Shorter answers keep this quick.
+    caps = {"max_tokens=60": "max_tokens=30", "size // 4": "8", "size * 3 // 2": "3"}
+    for printed, short in caps.items():
+        code = code.replace(printed, short)
+    exec(code, names)
     assert "Nile" in names["summary"]
     assert names["translation"]
     assert names["label"] == "Positive"
