@@ -40,6 +40,7 @@ def parse(words: list[str] | None = None) -> argparse.Namespace:
     add("--tokenizer", type=find_tokenizer, help="Aya's tokenizer.json, which schemas need")
     add("--start_timeout", type=float, default=300, help="in seconds (%(default)s)")
     add("--cache", type=Path, help="keep compiled kernels here, so that later runs start warm")
+    add("--meanwhile", default="", help="a shell command to run while vLLM first starts")
     add = parser.add_argument_group("a part of your own, instead of --parts").add_argument
     add("--models", nargs="+", type=find_model, help=f"{', '.join(MODELS)}, or config folders")
     add("--contenders", choices=CONTENDERS, help=", ".join(CONTENDERS), **names)
@@ -99,11 +100,11 @@ def _can_run(part: Part, options: argparse.Namespace) -> bool:
 
 
 def _publish(results: Results, folder: Path) -> None:
-    from benchmarks.serving.chart import draw  # matplotlib is slow to import
-
     report = markdown(results)
     (folder / "report.md").write_text(report)
     print(f"\n{report}", flush=True)
+    from benchmarks.serving.chart import draw  # matplotlib is slow to import
+
     if draw(results, folder / "chart.svg"):
         print(f"The chart is {folder / 'chart.svg'}")
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,11 +13,13 @@ from benchmarks.serving.models import Model
 from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, MAX_REQUESTS, WORKLOADS
 
 GREEDY = ("one", "16", "64", "articles", "steady")
+LONG = ("64", "wikimedia", "long-answers", "document")
 ADAPTED = ("16-lora",)
 PLAIN = tuple(name for name in WORKLOADS if name not in ADAPTED)
 DRAFTED = ("1-right", "1-wrong", "16-right", "16-wrong")
+SHORT_STEP_TOKENS = 2048  # vLLM is timed with these too, and the faster of its two sizes counts
 # With their scales, to tell what fits together.
-WEIGHT_BYTES = {"int8": 1.0, "FP8": 1.0, "NF4": 0.5625, "GPTQ": 0.53125}
+WEIGHT_BYTES = {"int8": 1.0, "FP8": 1.0, "block FP8": 1.0, "NF4": 0.5625, "GPTQ": 0.53125}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,9 @@ class Contender:
     weights: str = "16 bits"
     # vLLM's largest graph. Its default of 128 would leave out steps with a short prompt.
     graph_rows: int = 512
-    variables: tuple[tuple[str, str], ...] = ()
+    kv_cache_dtype: str = "auto"
+    host: str = ""  # the contender whose server it uses, if it has none of its own
+    fields: dict = field(default_factory=dict)  # more fields of each request
 
 
 OURS, VLLM = Contender("ayaserver", "ayaserver", "torch"), Contender("vLLM", "vllm", "vllm")
@@ -44,6 +48,11 @@ def _kind(base: Contender, name: str, *flags: str, **changes: Any) -> Contender:
 
 def _quantized(base: Contender, weights: str, *flags: str, **changes: Any) -> Contender:
     return _kind(base, weights, *flags, workloads=GREEDY, weights=weights, **changes)
+
+
+def _with_fp8_cache(base: Contender, weights: str, *flags: str, **changes: Any) -> Contender:
+    changes |= {"workloads": LONG, "weights": weights, "kv_cache_dtype": "fp8", "large": False}
+    return _kind(base, f"{weights}, 8-bit cache", *flags, **changes)
 
 
 def _lookup(method: str) -> Contender:
@@ -59,6 +68,8 @@ CONTENDERS = {
     "ayaserver-nf4": _quantized(OURS, "NF4", "--quantization=nf4"),
     "ayaserver-fp8": _quantized(OURS, "FP8", "--quantization=fp8"),
     "ayaserver-gptq": _quantized(OURS, "GPTQ", variant="gptq"),
+    "ayaserver-fp8-kv8": _with_fp8_cache(OURS, "FP8", "--quantization=fp8"),
+    "ayaserver-block-kv8": _with_fp8_cache(OURS, "block FP8", variant="block"),
     "ayaserver-auto": _kind(
         OURS, "speculating", "--speculation=auto", workloads=(*DRAFTED, "64-wrong")
     ),
@@ -67,20 +78,11 @@ CONTENDERS = {
         "ayaserver over vLLM", "ayaserver", "vllm", workloads=("one", "64"), large=False
     ),
     "vllm": VLLM,
-    # Less work for the host: its newer model runner, the default for Llama but not for Cohere.
-    "vllm-tuned": _kind(
-        VLLM,
-        "tuned",
-        "--api-server-count=2",
-        variables=(("VLLM_USE_V2_MODEL_RUNNER", "1"),),
-        large=False,
-    ),
+    "vllm-tuned": _kind(VLLM, "tuned", "--api-server-count=2", large=False),
     "vllm-fp8": _quantized(VLLM, "FP8", "--quantization=fp8"),
     "vllm-gptq": _quantized(VLLM, "GPTQ", variant="gptq"),
-    # Its bitsandbytes loader reads real files.
-    "vllm-nf4": _quantized(
-        VLLM, "NF4", "--quantization=bitsandbytes", variant="files", large=False
-    ),
+    "vllm-fp8-kv8": _with_fp8_cache(VLLM, "FP8", "--quantization=fp8"),
+    "vllm-block-kv8": _with_fp8_cache(VLLM, "block FP8", variant="block"),
     "vllm-ngram": _lookup("ngram"),
     "vllm-ngram-gpu": _lookup("ngram_gpu"),
     "vllm-lora": _kind(
@@ -100,6 +102,22 @@ CONTENDERS = {
         "transformers", "transformers", "transformers", (), ("one", "16", "16-short"), large=False
     ),
 }
+
+
+def _in_short_steps(host: str) -> Contender:
+    """It gets the same prompts as its host, so a salt keeps their prefix caches apart."""
+    base = CONTENDERS[host]
+    title = f"{base.title}, steps of {SHORT_STEP_TOKENS:,}"
+    fields = {"vllm_xargs": {"step_tokens": SHORT_STEP_TOKENS}, "cache_salt": "short"}
+    return replace(base, title=title, workloads=LONG, large=False, host=host, fields=fields)
+
+
+HOSTS = ("vllm", "vllm-fp8-kv8", "vllm-block-kv8")
+CONTENDERS |= {f"{host}-short": _in_short_steps(host) for host in HOSTS}
+
+
+def server_of(name: str) -> str:
+    return CONTENDERS[name].host or name
 
 
 @dataclass(frozen=True)
@@ -135,10 +153,14 @@ def server_command(
     command += [f"--max-model-len={MAX_MODEL_LEN}", f"--max-num-seqs={MAX_REQUESTS}"]
     if contender.variant == "lora":
         command += ["--lora-modules", *(f"{name}={folder / name}" for name in adapters.NAMES)]
-    if model.random and contender.variant != "files":
+    if model.random:
         command.append("--load-format=dummy")
-    if on_gpu:
+    if contender.kv_cache_dtype != "auto":
+        command.append(f"--kv-cache-dtype={contender.kv_cache_dtype}")
+    if on_gpu and contender.engine == "vllm":  # our engine times its steps, and chooses
         command.append(f"--max-num-batched-tokens={MAX_BATCHED_TOKENS}")
+    if contender in map(CONTENDERS.get, HOSTS):
+        command.append("--scheduler-cls=benchmarks.serving.vllm_steps.StepsByRequest")
     command += _memory_flags(contender, model, on_gpu, allowance)
     if contender.engine == "vllm":
         command.append(

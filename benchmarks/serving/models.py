@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ayaserver.checkpoint.shipped import SHAPES
 from benchmarks.serving.adapters import write_adapters
 from benchmarks.serving.workloads import WORKLOADS
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
-
-CONFIGS = Path(__file__).parent.parent / "models"
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,10 @@ MODELS = {
     for model in (
         Model(
             "8b",
-            CONFIGS / "aya-expanse-8b",
+            SHAPES / "aya-expanse-8b",
             tuple(name for name in WORKLOADS if name not in ("16-short", "articles")),
         ),
-        Model("32b", CONFIGS / "aya-expanse-32b", ("one", "articles", "steady"), memory_share=0.95),
+        Model("32b", SHAPES / "aya-expanse-32b", ("one", "articles", "steady"), memory_share=0.95),
         Model("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", ("one", "16-short")),
     )
 }
@@ -58,6 +57,14 @@ GPTQ = {
         *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
     ],
 }
+# As Qwen's FP8 checkpoints have it.
+BLOCK_FP8 = {
+    "quant_method": "fp8",
+    "fmt": "e4m3",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+}
+QUANTIZED = {"gptq": GPTQ, "block": BLOCK_FP8}
 
 
 def find_model(name: str) -> Model:
@@ -79,7 +86,7 @@ def read_config(model: Model) -> dict:
 
 
 def prepare(model: Model, variant: str, scratch: Path, tokenizer: Path | None = None) -> Path:
-    """Return the folder to serve. `variant` is plain, gptq, lora or files (weights on disk)."""
+    """Return the folder to serve. `variant` is plain, lora, files (weights) or in QUANTIZED."""
     if isinstance(model.source, str):
         from huggingface_hub import snapshot_download
 
@@ -93,8 +100,8 @@ def prepare(model: Model, variant: str, scratch: Path, tokenizer: Path | None = 
         _write_tokenizer(folder, config, tokenizer)
     else:
         shutil.copytree(prepare(model, "plain", scratch, tokenizer), folder)
-    if variant == "gptq":
-        config["quantization_config"] = GPTQ
+    if variant in QUANTIZED:
+        config["quantization_config"] = QUANTIZED[variant]
     (folder / "config.json").write_text(json.dumps(config))
     if variant == "lora":
         write_adapters(folder, config)

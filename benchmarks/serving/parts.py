@@ -7,10 +7,9 @@ from benchmarks.serving.models import MODELS
 from benchmarks.serving.part import Part, Ratio, faster, keeps, plan_holds, timed
 
 SMALL, LARGE = MODELS["8b"], MODELS["32b"]
-VLLM, FP8, GPTQ, NF4 = ("vllm",), ("vllm-fp8",), ("vllm-gptq",), ("vllm-nf4",)
+VLLM, FP8, GPTQ = ("vllm",), ("vllm-fp8",), ("vllm-gptq",)
 # Where the host's work matters, vLLM runs with two sets of flags, and the faster counts.
 BEST = ("vllm", "vllm-tuned")
-BATCHES = ("one", "16", "64")
 RIGHT, WRONG = ("1-right", "16-right"), ("1-wrong", "16-wrong")
 
 
@@ -27,6 +26,12 @@ def _everyday(size: int, peers: tuple[str, ...]) -> Part:
         keeps("ayaserver", schema, plain, 0.8),
     )
     return Part(f"8b-everyday-{size}", SMALL, f"64 at once, {size:,} in and 128 out", ratios)
+
+
+def _users(name: str, title: str, kind: str, least: dict[str, float]) -> Part:
+    """The work that users send. vLLM runs with two step sizes, and the faster counts."""
+    ratios = faster(f"ayaserver{kind}", (f"vllm{kind}", f"vllm{kind}-short"), least)
+    return Part(name, SMALL, title, ratios, headline=True)
 
 
 _TABLE = (
@@ -62,6 +67,19 @@ _TABLE = (
             _against_vllm("context-8000", "decode_tokens_per_s", least=1.0),
         ),
     ),
+    _users("8b-users", "long requests at 16 bits", "", {"wikimedia": 1.2, "document": 1.8}),
+    _users(
+        "8b-users-fp8",
+        "FP8 and an 8-bit cache",
+        "-fp8-kv8",
+        {"wikimedia": 1.35, "long-answers": 1.2},
+    ),
+    _users(
+        "8b-users-block",
+        "block FP8 and an 8-bit cache",
+        "-block-kv8",
+        {"wikimedia": 1.3, "64": 1.15},
+    ),
     _everyday(128, BEST),
     _everyday(2000, VLLM),
     Part(
@@ -81,7 +99,6 @@ _TABLE = (
         (
             *faster("ayaserver-fp8", FP8, {"one": 1.25, "16": 0, "64": 1.05}, "vllm-gptq"),
             *faster("ayaserver-gptq", GPTQ, {"one": 1.35, "16": 0, "64": 1.1}),
-            *faster("ayaserver-nf4", NF4, dict.fromkeys(BATCHES, 1.0)),
             *faster("ayaserver-nf4", GPTQ, {"one": 1.0, "16": 0, "64": 0}),
             *faster("ayaserver-int8", FP8, {"one": 1.0, "16": 0, "64": 0}, "vllm-gptq"),
             plan_holds("ayaserver-int8"),
@@ -129,8 +146,6 @@ _TABLE = (
         ),
         headline=True,
     ),
-    # Apart, because vLLM's NF4 needs 60 GiB of weights on disk.
-    Part("32b-nf4", LARGE, "at NF4", faster("ayaserver-nf4", NF4, {"one": 1.0, "articles": 1.0})),
     Part(
         "8b-front",
         SMALL,

@@ -29,7 +29,7 @@ LEGEND = (
 
 def markdown(results: Results) -> str:
     records = results.records()
-    sections = [f"{results.caption()} {LEGEND}\n", *map(_part_section, records)]
+    sections = [f"{results.caption()} {LEGEND}\n", *map(part_section, records)]
     for heading, columns, rows in (
         ("Memory", "Model | Server | Planned (GiB) | Peak (GiB) | Ratio", _memory_rows),
         ("Missed targets", "Part | Ratio | Of", _miss_rows),
@@ -43,7 +43,7 @@ def markdown(results: Results) -> str:
     return "\n".join(filter(None, sections))
 
 
-def _part_section(record: Record) -> str:
+def part_section(record: Record) -> str:
     part = part_of(record)
     found = [each for each in comparisons(record) if not _of_memory(each)]
     measured = [f for f in part.figures if f[1] in ("workloads", "startup_s") and record.get(f)]

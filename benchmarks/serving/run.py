@@ -8,12 +8,14 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks.serving import card, processes
-from benchmarks.serving.contenders import CONTENDERS
+from benchmarks.serving.contenders import CONTENDERS, server_of
 from benchmarks.serving.models import read_config
 from benchmarks.serving.part import Part
+from benchmarks.serving.report import part_section
 from benchmarks.serving.results import Record, Results, code_digest, recipe
 from benchmarks.serving.rounds import Figures, alternate, capacity
 from benchmarks.serving.schedule import GIB, Seat, Seats, schedule
@@ -53,12 +55,13 @@ class Run:
             for part, _ in turn.parts:
                 if first.setdefault(part.name, index) == index:
                     self._time_starts(part, records[part.name])
-            with self._started(turn.seats, self._cache) as (servers, memory):
+            errand = self._options.meanwhile if index == 0 else ""
+            with self._started(turn.seats, self._cache, errand) as (servers, memory):
                 for part, names in turn.parts:
-                    here = {name: servers[part.model, name] for name in names}
+                    here = {name: servers[part.model, server_of(name)] for name in names}
                     self._time_rounds(part, records[part.name], here, index)
                     if len(servers) == 1:  # in company, the peak would not be one server's own
-                        _note_solo(records[part.name], *here.values(), memory)
+                        _note_solo(records[part.name], here, memory)
                     if index == last[part.name]:
                         self._save(records[part.name])
 
@@ -90,7 +93,11 @@ class Run:
                 workloads[work] = self._paced(work, record, able)
             except Exception as error:
                 outcomes |= {(server.name, work): error for server in able}
-        runs = {cell: here[cell[0]].run_round for cell in cells if cell not in outcomes}
+        runs = {
+            (name, work): partial(here[name].run_round, **CONTENDERS[name].fields)
+            for name, work in cells
+            if (name, work) not in outcomes
+        }
         limits = self._options.repeats, self._options.seconds
         outcomes |= alternate(runs, workloads, read_config(part.model)["vocab_size"], *limits)
         for (name, work), outcome in outcomes.items():
@@ -117,14 +124,15 @@ class Run:
 
     @contextlib.contextmanager
     def _started(
-        self, seats: Seats, cache: Path
+        self, seats: Seats, cache: Path, errand: str = ""
     ) -> Iterator[tuple[dict[Seat, Server], card.MemoryWatch]]:
         if not seats:
             yield {}, card.MemoryWatch()
             return
         self._say(f"starting {', '.join(f'{model.name} {name}' for model, name in seats)}")
         self._imported |= {CONTENDERS[name].program for _, name in seats}
-        with self._launcher.started(seats, cache) as (servers, memory):
+        meanwhile = partial(self._run_errand, errand)
+        with self._launcher.started(seats, cache, meanwhile) as (servers, memory):
             for server in servers.values():
                 if server.error:
                     tail = "\n    ".join(processes.log_tail(server.log)[-5:])
@@ -132,6 +140,11 @@ class Run:
             held = f", in {memory.peak_bytes / GIB:.1f} GiB" if memory.peak_bytes else ""
             self._say(f"{sum(not server.error for server in servers.values())} ready{held}")
             yield servers, memory
+
+    def _run_errand(self, command: str) -> None:
+        if command:
+            status = subprocess.run(command, shell=True).returncode
+            self._say(f"the command of --meanwhile ended with status {status}")
 
     def _blank(self, part: Part) -> Record:
         entries = {
@@ -154,6 +167,7 @@ class Run:
         self._results.parts[record.name] = record
         self._results.save(self._options.output)
         self._say(f"{record.name} is saved{', with failures' if record.failed else ''}")
+        print(f"\n{part_section(record)}", flush=True)
 
     def _say(self, news: str) -> None:
         print(f"[{time.monotonic() - self._began:4.0f} s] {news}", flush=True)
@@ -166,10 +180,11 @@ def _prime(programs: set[str]) -> None:
         process.wait()
 
 
-def _note_solo(record: Record, server: Server, memory: card.MemoryWatch) -> None:
-    if not server.error:
-        memory.sample()
-        record.entries[server.name]["peak_bytes"] = memory.peak_bytes
+def _note_solo(record: Record, here: dict[str, Server], memory: card.MemoryWatch) -> None:
+    memory.sample()
+    for name, server in here.items():
+        if not server.error:
+            record.entries[name]["peak_bytes"] = memory.peak_bytes
 
 
 def _note_failure(entry: dict, server: Server, error: Exception) -> None:

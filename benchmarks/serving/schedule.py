@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from benchmarks.serving.contenders import CONTENDERS, WEIGHT_BYTES
+from benchmarks.serving.contenders import CONTENDERS, WEIGHT_BYTES, server_of
 from benchmarks.serving.models import Model, read_config
 from benchmarks.serving.part import Part
 from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, WORKLOADS, Traffic
@@ -11,6 +11,7 @@ from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, WORKLOADS, Traffic
 GIB = 2**30
 # The driver's context, graphs and workspaces.
 RUNTIME_BYTES = {"torch": 1.75 * GIB, "vllm": 2.25 * GIB, "transformers": 2.25 * GIB}
+KV_SCALE_BYTES = 4  # beside each head of our 8-bit cache. vLLM gets these bytes too
 
 Seat = tuple[Model, str]  # a model and a contender: one server
 Seats = dict[Seat, int]  # servers that run side by side, with each one's tokens of KV cache
@@ -46,7 +47,7 @@ def schedule(parts: Iterable[Part], room: float, dtype: str) -> list[Turn]:
             group[seat] = needs[seat]
         sociable = len(groups) == 1 and not part.startups
         groups += [{seat: needs[seat]} for seat in needs if seat[1] in part.alone]
-        turns = [Turn(group, [(part, [name for _, name in group])]) for group in groups]
+        turns = [Turn(group, [(part, _seated(part, group))]) for group in groups]
         turns = turns or [Turn({}, [(part, [])])]  # only its starts are timed
         hosts = (s for s in sittings if s[0].shared and fits(_joined(s[0].seats, groups[0])))
         if sociable and (host := next(hosts, None)):
@@ -59,13 +60,17 @@ def schedule(parts: Iterable[Part], room: float, dtype: str) -> list[Turn]:
     return [turn for sitting in sittings for turn in sitting]
 
 
+def _seated(part: Part, seats: Seats) -> list[str]:
+    return [name for _, host in seats for name in part.contenders if server_of(name) == host]
+
+
 def _needs(part: Part) -> Seats:
     """Steady traffic's pace is set by a peer, so there the peers come first."""
     paced = any(isinstance(WORKLOADS[work], Traffic) for _, work in part.cells)
     cells = sorted(part.cells, key=lambda cell: paced and CONTENDERS[cell[0]].program != "vllm")
     needs: Seats = {}
     for name, work in cells:
-        needs = _joined(needs, {(part.model, name): WORKLOADS[work].kv_tokens})
+        needs = _joined(needs, {(part.model, server_of(name)): WORKLOADS[work].kv_tokens})
     return needs
 
 
@@ -73,28 +78,31 @@ def _joined(first: Seats, second: Seats) -> Seats:
     return {seat: max(first.get(seat, 0), second.get(seat, 0)) for seat in first | second}
 
 
-def kv_bytes(model: Model, tokens: int, dtype: str) -> int:
-    config = read_config(model)
-    return tokens * config["num_hidden_layers"] * 2 * _widths(config)[1] * _itemsize(dtype)
+def kv_bytes(seat: Seat, tokens: int, dtype: str) -> int:
+    config, is_plain = read_config(seat[0]), CONTENDERS[seat[1]].kv_cache_dtype == "auto"
+    width, _, heads = _heads(config)
+    head_bytes = width * _itemsize(dtype) if is_plain else width + KV_SCALE_BYTES
+    return tokens * config["num_hidden_layers"] * 2 * heads * head_bytes
 
 
 def server_bytes(seat: Seat, kv_tokens: int, dtype: str) -> float:
     model, contender = seat[0], CONTENDERS[seat[1]]
     config, itemsize = read_config(model), _itemsize(dtype)
     hidden, inner = config["hidden_size"], config["intermediate_size"]
-    layer = hidden * (2 * sum(_widths(config)) + 3 * inner)
+    width, *heads = _heads(config)
+    layer = hidden * (2 * width * sum(heads) + 3 * inner)
     matrices = config["num_hidden_layers"] * layer * WEIGHT_BYTES.get(contender.weights, itemsize)
     embeddings = config["vocab_size"] * hidden * (1 if config.get("tie_word_embeddings") else 2)
     activations = MAX_BATCHED_TOKENS * (4 * hidden + 3 * inner)
-    rest = kv_bytes(model, kv_tokens, dtype) + RUNTIME_BYTES[contender.engine]
+    rest = kv_bytes(seat, kv_tokens, dtype) + RUNTIME_BYTES[contender.engine]
     return matrices + (embeddings + activations) * itemsize + rest
 
 
-def _widths(config: dict) -> tuple[int, int]:
-    """Of a token's queries, and of its keys."""
+def _heads(config: dict) -> tuple[int, int, int]:
+    """A head's width, and how many a token's queries and its keys have."""
     heads = config["num_attention_heads"]
-    head = config.get("head_dim") or config["hidden_size"] // heads
-    return heads * head, (config.get("num_key_value_heads") or heads) * head
+    width = config.get("head_dim") or config["hidden_size"] // heads
+    return width, heads, config.get("num_key_value_heads") or heads
 
 
 def _itemsize(dtype: str) -> int:

@@ -5,7 +5,7 @@ import contextlib
 import shlex
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -32,9 +32,12 @@ class Server:
     facts: dict = field(default_factory=dict)  # its command and sizes
     error: Exception | None = None  # why it takes no rounds
 
-    def run_round(self, workload: Workload, prompts: list[list[int]]) -> list[Reply]:
+    def run_round(
+        self, workload: Workload, prompts: list[list[int]], **fields: object
+    ) -> list[Reply]:
         if self.error:
             raise self.error
+        workload = replace(workload, fields=tuple(each | fields for each in workload.fields))
         if CONTENDERS[self.name].engine == "torch":
             workload = workload.for_own_engine()
         in_process = CONTENDERS[self.name].program == "transformers"
@@ -61,7 +64,7 @@ class Launcher:
 
     @contextlib.contextmanager
     def started(
-        self, seats: Seats, cache: Path
+        self, seats: Seats, cache: Path, meanwhile: Callable[[], object]
     ) -> Iterator[tuple[dict[Seat, Server], card.MemoryWatch]]:
         """A server that does not start has an `error`, and the others go on."""
         servers = {
@@ -72,18 +75,24 @@ class Launcher:
         # each other. They go one by one, within the minutes that vLLM takes.
         tuning = [s for s in servers.values() if self._on_gpu and _engine(s) == "torch"]
         others = [server for server in servers.values() if server not in tuning]
-        others.sort(key=lambda s: (_engine(s) != "vllm", CONTENDERS[s.name].variant == "files"))
+        others.sort(key=lambda server: _engine(server) != "vllm")
         memory = card.MemoryWatch()
         with contextlib.ExitStack() as stack:
             stack.callback(memory.wait_until_released)
-            for server in others + tuning:
+
+            def launch(server: Server) -> None:
                 kv_tokens = seats[server.model, server.name] if len(seats) > 1 else None
                 try:
                     self._launch(server, kv_tokens, cache, stack)
                 except Exception as error:
                     server.fail(error)
-                if server in tuning:
-                    self._wait(server, memory)
+
+            for server in others:
+                launch(server)
+            meanwhile()
+            for server in tuning:
+                launch(server)
+                self._wait(server, memory)
             for server in others:
                 self._wait(server, memory)
             yield servers, memory
@@ -109,21 +118,20 @@ class Launcher:
             command += shlex.split(self.options.server_args)
         if contender.program == "vllm":
             command += shlex.split(self.options.vllm_args)
-        words = [*map("=".join, contender.variables), "python", *command[1:]]
+        words = ["python", *command[1:]]
         server.facts["command"] = shlex.join(words).replace(str(folder), "MODEL")
 
         cache = cache.resolve() / contender.engine
         cache.mkdir(parents=True, exist_ok=True)
         # vLLM's own cache takes no locks, so servers that start together do not share it.
         env = environment(cache) | {"VLLM_CACHE_ROOT": str(cache / f"{model.name}-{server.name}")}
-        env |= dict(contender.variables)
         server.launched = time.monotonic()
         server.process = stack.enter_context(processes.running(command, env, server.log))
 
     def _allowance(self, server: Server, kv_tokens: int) -> Allowance:
-        size = server_bytes((server.model, server.name), kv_tokens, self.dtype)
-        share = size / self.machine["memory_bytes"]
-        return Allowance(kv_tokens, kv_bytes(server.model, kv_tokens, self.dtype), share)
+        seat = server.model, server.name
+        share = server_bytes(seat, kv_tokens, self.dtype) / self.machine["memory_bytes"]
+        return Allowance(kv_tokens, kv_bytes(seat, kv_tokens, self.dtype), share)
 
     def _wait(self, server: Server, memory: card.MemoryWatch) -> None:
         if server.error or not server.process:

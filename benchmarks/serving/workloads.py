@@ -25,13 +25,16 @@ class Workload:
     sampled: bool = False  # at temperature 0.7 and top_p 0.9, instead of greedy
     fields: tuple[dict, ...] = ({},)  # more fields of a request; requests take these in rotation
     repeats: bool = False  # the answer is one token, over and over
+    shared: int = 0  # tokens at the start of every prompt that are the same within a round
     least_rounds: ClassVar[int] = 1
     measures: ClassVar[tuple[str, ...]] = ("tokens_per_s",)  # those that say something of it
 
     @property
     def kv_tokens(self) -> int:
         """A cache in which no request waits or is preempted, with a spare block for each."""
-        needed = self.requests * (self.tokens_in + self.tokens_out + KV_BLOCK_TOKENS)
+        shared = self.shared - self.shared % KV_BLOCK_TOKENS
+        lengths = zip(self.prompt_lengths(), self.answer_lengths(), strict=True)
+        needed = shared + sum(sum(both) - shared + KV_BLOCK_TOKENS for both in lengths)
         return max(needed, MAX_MODEL_LEN) + 4 * KV_BLOCK_TOKENS
 
     @property
@@ -53,17 +56,40 @@ class Workload:
         return self
 
     def prompts(self, vocab_size: int) -> list[list[int]]:
-        # Never the same twice, so that no prefix cache helps. The highest ids may have no token.
-        ids = range(16, vocab_size * 9 // 10)
-        return [random.choices(ids, k=length) for length in self.prompt_lengths()]
+        # Never the same twice, so that no round gains from another's prefix cache.
+        ids = range(16, vocab_size * 9 // 10)  # the highest may have no token
+        prefix = random.choices(ids, k=self.shared)
+        return [prefix + random.choices(ids, k=n - self.shared) for n in self.prompt_lengths()]
 
     def for_own_engine(self) -> "Workload":
         """vLLM's tiny random weights repeat a token when greedy. Ours need a bias for that."""
         return replace(self, fields=({"logit_bias": {"100": 100}},)) if self.repeats else self
 
     def warm_up(self) -> "Workload":
-        tokens_in = min(self.tokens_in, 2 * MAX_BATCHED_TOKENS // self.requests)
+        tokens_in = min(self.tokens_in, self.shared + 2 * MAX_BATCHED_TOKENS // self.requests)
         return replace(self, tokens_in=tokens_in, tokens_out=min(self.tokens_out, 8))
+
+
+@dataclass(frozen=True)
+class Interrupted(Workload):
+    """Streams that long prompts join. Each of those wants one token."""
+
+    articles: int = 8
+    article_tokens: int = 7000
+    after_seconds: float = 0.15
+    measures = ("tokens_per_s", "between_tokens_p99_ms")
+
+    def prompt_lengths(self) -> list[int]:
+        return super().prompt_lengths() + [self.article_tokens] * self.articles
+
+    def answer_lengths(self) -> list[int]:
+        return super().answer_lengths() + [1] * self.articles
+
+    def delays(self) -> list[float]:
+        return super().delays() + [self.after_seconds] * self.articles
+
+    def warm_up(self) -> "Interrupted":
+        return replace(self, tokens_out=min(self.tokens_out, 8), articles=2, after_seconds=0.0)
 
 
 @dataclass(frozen=True)
@@ -141,6 +167,10 @@ WORKLOADS = {
     "prompt-4096": Workload("a prompt of 4,096 tokens", 1, 4096, 1),
     "context-8000": Workload("after 8,000 tokens", 1, 8000, 100),
     "articles": Workload("16 articles at once", 16, 4000, 200),
+    "wikimedia": Workload("Wikimedia's request", 32, 3500, 400, shared=1400),
+    "long-answers": Workload("long answers", 24, 4000, 500),
+    "document": Workload("one long document", 64, 7040, 256, shared=7000),
+    "chat": Interrupted("chat beside articles", 8, 50, 400),
     "steady": Traffic("steady traffic", 120, 7000, 400, least_in=200, least_out=20),
     **{
         f"64-{kind}-{size}": Workload(f"{kind}, {size:,} in", 64, size, 128, fields=(more,))

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 from dataclasses import replace
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -14,12 +13,13 @@ from ayaserver.backends.choose import plan_for_backend
 from ayaserver.backends.vllm import arguments, environment, rules
 from ayaserver.backends.vllm.output import read_line
 from ayaserver.checkpoint.checkpoint import open_checkpoint
+from ayaserver.checkpoint.shipped import SHAPES
 from ayaserver.errors import StartupError
 from ayaserver.hardware.cards import named
 from ayaserver.settings import parse
 from tests.support.vllm import needs_vllm
 
-AYA = Path(__file__).parents[2] / "benchmarks/models/aya-expanse-8b"
+AYA = SHAPES / "aya-expanse-8b"
 
 OLDEST = rules.Release("vLLM 0.24", has_bitsandbytes=True, has_gptq_on_rocm=False)
 CURRENT = rules.Release("vLLM 0.32")

@@ -41,10 +41,11 @@ def test_a_part_names_only_what_exists():
 
 
 def test_no_ratio_flatters_us_with_narrower_weights_than_the_peers():
-    bits = {"16 bits": 16, "int8": 8, "FP8": 8, "GPTQ": 4, "NF4": 4}
+    bits = {"16 bits": 16, "int8": 8, "FP8": 8, "block FP8": 8, "GPTQ": 4, "NF4": 4}
     for ratio in (ratio for part in PARTS.values() for ratio in part.ratios):
         ours, *peers = (bits[CONTENDERS[figure[0]].weights] for figure in ratio.figures)
         assert set(peers[: len(ratio.over)]) == {ours} and max(peers) <= ours, ratio
+        assert len({CONTENDERS[figure[0]].kv_cache_dtype for figure in ratio.figures}) == 1, ratio
 
 
 def seating(names, gib):
@@ -69,6 +70,11 @@ def test_an_h200_takes_8b_in_two_starts_and_measures_memory_alone():
     first, second, *alone = seating(f"{at_16_bits} 8b-formats 8b-lora", 138.7)
     assert (first[0], second[0]) == (at_16_bits, "8b-formats 8b-lora")
     assert alone == [("8b-formats", "ayaserver-nf4"), ("8b-formats", "ayaserver-int8")]
+
+
+def test_an_h200_holds_every_server_of_the_users_work_at_once():
+    [(_, servers)] = seating("8b-users 8b-users-fp8 8b-users-block", 138.7)
+    assert len(servers.split()) == 6
 
 
 def test_a_shared_server_gets_the_cache_of_its_hungriest_part():
@@ -168,13 +174,28 @@ def test_the_faster_vllm_counts_and_a_miss_is_marked(on_a_card):
     assert "| ayaserver ÷ vLLM | 2.00 (≥ 1.1) |" in on_a_card.report
 
 
+@pytest.mark.parametrize("flags", ["", "--memory_gib=0"])
+def test_one_start_of_vllm_is_timed_with_both_step_sizes(on_a_card, flags):
+    status, events = on_a_card(f"--parts 8b-users-block {flags}")
+    assert (status, events.count("+")) == (0, 2)
+    sent = {(who, str(work.fields)) for who, work in on_a_card.rounds}
+    short = {"vllm_xargs": {"step_tokens": 2048}, "cache_salt": "short"}
+    assert {fields for who, fields in sent if "vllm" in who} == {str(({},)), str((short,))}
+    assert {fields for who, fields in sent if "vllm" not in who} == {str(({},))}
+    assert re.search(r"÷ the faster vLLM.* 2.00 \(≥ 1.3\) \| 2.00 \(≥ 1.15\)", on_a_card.report)
+
+
+def test_a_command_runs_once_meanwhile_and_its_failure_costs_nothing(on_a_card, capsys):
+    assert on_a_card("--parts 8b-long --memory_gib=0 --meanwhile=false")[0] == 0
+    assert capsys.readouterr().out.count("--meanwhile ended with status 1") == 1
+
+
 def test_an_mi210_gives_ratios_for_32b_against_what_vllm_can_start(on_a_card):
     on_a_card.machine.update(MI210)
     on_a_card.broken.update({"vllm", "ayaserver", "vllm-fp8"})
     assert on_a_card("")[0] == 1
     for row in (
         "ayaserver (GPTQ) ÷ vLLM (GPTQ) † | 2.00 (≥ 1.2) | 2.00 (≥ 1)",
-        "ayaserver (NF4) ÷ vLLM (NF4) † | 2.00 (≥ 1) | 2.00 (≥ 1)",
         "ayaserver (NF4) ÷ vLLM (GPTQ) † | 2.00 | 2.00",
         "ayaserver (int8) ÷ vLLM (GPTQ) † | 2.00 | 2.00",
         "ayaserver (FP8) ÷ vLLM (GPTQ) † | 2.00 | 2.00",

@@ -16,6 +16,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from tokenizers import Tokenizer
 
+from ayaserver.settings import parse
 from benchmarks.serving import client
 from benchmarks.serving.contenders import CONTENDERS, server_command
 from benchmarks.serving.models import MODELS, prepare
@@ -80,6 +81,22 @@ def test_rounds_alternate_with_equal_prompts_and_a_failure_costs_one_cell():
     assert outcomes["a", "1"]["rounds"] == outcomes["b", "1"]["rounds"] == 1
 
 
+def shared_tokens(prompts):
+    return sum(len(set(tokens)) == 1 for tokens in zip(*prompts, strict=True))
+
+
+@pytest.mark.parametrize(("name", "shared"), [("wikimedia", 1400), ("document", 7000), ("64", 0)])
+def test_a_prefix_is_shared_within_a_round_and_cached_once(name, shared):
+    workload = WORKLOADS[name]
+    first, second = workload.prompts(256_000), workload.prompts(256_000)
+    assert {len(prompt) for prompt in first} == {workload.tokens_in}
+    assert shared_tokens(first) == shared and first[0][:8] != second[0][:8]
+    ends = range(64, workload.tokens_in + workload.tokens_out + 64, 64)
+    blocks = sum(1 if end <= shared else workload.requests for end in ends)
+    assert blocks <= workload.kv_tokens // 64 <= blocks + workload.requests + 4
+    assert shared_tokens(workload.warm_up().prompts(256_000)) == shared
+
+
 def test_steady_traffic_is_poisson_and_every_round_is_the_same_work():
     traffic = replace(WORKLOADS["steady"], rate=8.0)
     rounds = [traffic.in_round(number) for number in range(50)]
@@ -130,8 +147,7 @@ def test_the_generated_tokenizer_has_text_for_every_id(tmp_path):
 
 @needs_vllm
 def test_vllm_takes_the_flags_that_it_gets_on_a_card():
-    from vllm import envs
-    from vllm.entrypoints.openai.cli_args import make_arg_parser
+    from vllm.entrypoints.cli.serve import make_arg_parser
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     parser = make_arg_parser(FlexibleArgumentParser())
@@ -140,8 +156,16 @@ def test_vllm_takes_the_flags_that_it_gets_on_a_card():
         options = parser.parse_args(command[command.index("serve") + 1 :])
         assert not options.enforce_eager and options.gpu_memory_utilization == 0.95
         assert options.max_cudagraph_capture_size == (64 if name == "vllm-lora" else 512)
-        assert (options.load_format == "dummy") == (name != "vllm-nf4")
-        assert all(key in envs.environment_variables for key, _ in CONTENDERS[name].variables)
+        assert options.load_format == "dummy" and options.max_num_batched_tokens == 8192
+        assert options.kv_cache_dtype == ("fp8" if "kv8" in name else "auto")
+
+
+def test_our_engine_takes_its_flags_and_chooses_its_own_steps():
+    for name in (name for name, each in CONTENDERS.items() if each.engine == "torch"):
+        command = server_command(CONTENDERS[name], MODELS["8b"], Path("m"), 1, "bfloat16", True)
+        _, settings = parse(command[3:], {})
+        assert settings.max_num_batched_tokens is None
+        assert settings.kv_cache_dtype == ("fp8" if "kv8" in name else "auto")
 
 
 def run_benchmark(tiny, folder, *flags):

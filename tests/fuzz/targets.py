@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-from pathlib import Path
 
 import numpy as np
 import yaml
@@ -15,6 +14,7 @@ from ayaserver.api.openai.writer import encode
 from ayaserver.api.prepare.served import ServedModel
 from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.checkpoint.shards import read_headers
+from ayaserver.checkpoint.shipped import SHAPES
 from ayaserver.errors import RequestError
 from ayaserver.grammars.masks import fill_masks
 from ayaserver.grammars.pool import Pool, refusal_of, source_of
@@ -26,7 +26,7 @@ from tests.fuzz import damage
 from tests.support.checkpoints import make_tokenizer
 from tests.support.jobs import FIELDS, job_for
 
-AYA = Path(__file__).parents[2] / "benchmarks/models/aya-expanse-8b"
+AYA = SHAPES / "aya-expanse-8b"
 EOS = 2
 _SCHEMA = {"type": "object", "properties": {"a": {"type": "array", "maxItems": 2}}}
 _CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": []}'}}
