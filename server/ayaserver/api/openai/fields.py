@@ -29,7 +29,7 @@ def read_fields(
     """
     given = _without_nulls(body)
     own = kind.__struct_fields__
-    unknown = []
+    unknown: list[str] = []
     for name in (name for name in given if name not in own and name not in TAGS):
         if name in KNOWN or name in instead:
             _require_neutral(name, given, instead)
