@@ -19,9 +19,9 @@ NAMES = ["qwen3-14b", "publishers/llm/models/qwen3-14b"]
 KSERVE = f"""eval "exec vllm serve $MODEL --served-model-name {" ".join(NAMES)} --port 8000 \
 --disable-access-log-for-endpoints /health,/metrics,/ping --shutdown-timeout 40 \
 $VLLM_ADDITIONAL_ARGS $@" """
-# Wikimedia's flags for Qwen3-14B, with sizes for a tiny model, and without --kv-cache-dtype fp8.
+# Wikimedia's flags for Qwen3-14B, with sizes for a tiny model.
 WIKIMEDIA = """--max-model-len 512 --gpu-memory-utilization 0.9 --max-num-seqs 4 \
---max-num-batched-tokens 256 --block-size 64 --attention-backend TRITON_ATTN \
+--max-num-batched-tokens 256 --kv-cache-dtype fp8 --block-size 64 --attention-backend TRITON_ATTN \
 --reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser hermes \
 --exclude-tools-when-tool-choice-none --default-chat-template-kwargs '{"enable_thinking":false}'"""
 VARIABLES = {
@@ -58,7 +58,7 @@ def test_the_torch_backend_answers_under_both_names(api):
     assert Api(api.server).post(model=NAMES[0], **chat).status_code == 401
     log = api.server.log()
     assert "`vllm serve` starts ayaserver" in log and "using the torch backend" in log
-    assert "only tune vLLM: --block-size, --attention-backend." in log
+    assert "only tune vLLM: --kv-cache-dtype fp8 --block-size, --attention-backend." in log
     assert "sesame" not in log
 
 

@@ -9,22 +9,24 @@ from collections.abc import Iterator
 
 import torch
 
-from ayaserver.formats.packing import Packing
+from ayaserver.formats.kv import FP8, INT8
 from ayaserver.hardware.cards import SPECS, Spec
 from ayaserver.kernels.checking.survey import PACKINGS
 from ayaserver.kernels.suite import TOKEN_BUCKETS
 from ayaserver.planning.unpacking import MATRIX_PASSES, VALU_INSTRUCTIONS, shares
-from benchmarks.amd.loops import Cost, costs
+from benchmarks.amd.attention import decode_cost
+from benchmarks.amd.loops import costs
 
 COLUMNS = ("Format", "MatmulConfig", "VALU", "MFMA passes", "LDS", "Registers", "Waves a SIMD")
 SHAPE = 4096, 4096
 
 
 def table(target: str, dtype: str, tokens: int, every_config: bool) -> Iterator[str]:
-    cards = [card for card in SPECS.values() if card.target == target and not card.is_partition]
+    cards = _cards(target)
     yield _line(*COLUMNS, *(card.name for card in cards))
     yield "|---|---|" + "--:|" * (len(COLUMNS) + len(cards) - 2)
     for name, packing in PACKINGS.items():
+        size = packing.memory_bytes(*SHAPE) / (SHAPE[0] * SHAPE[1]) if packing else 2
         found = costs(target, getattr(torch, dtype), packing, tokens)
         for config in found if every_config else [min(found, key=lambda each: found[each].valu)]:
             cost = found[config]
@@ -34,13 +36,29 @@ def table(target: str, dtype: str, tokens: int, every_config: bool) -> Iterator[
                 *(f"{count:.2f}" for count in (cost.valu, cost.matrix_passes, cost.lds)),
                 cost.registers,
                 cost.occupancy,
-                *(_share(card, packing, cost) for card in cards),
+                *(_share(*shares(card, size, cost.valu, cost.matrix_passes)) for card in cards),
             )
 
 
-def _share(card: Spec, packing: Packing | None, cost: Cost) -> str:
-    size = packing.memory_bytes(*SHAPE) / (SHAPE[0] * SHAPE[1]) if packing else 2
-    worst, best = shares(card, size, cost.valu, cost.matrix_passes)
+def cache_table(target: str, dtype: str) -> Iterator[str]:
+    cards = _cards(target)
+    yield _line("KV cache", "VALU", "MFMA passes", *(card.name for card in cards))
+    yield "|---|" + "--:|" * (2 + len(cards))
+    for codes in (None, INT8, FP8):
+        cost = decode_cost(target, getattr(torch, dtype), codes)
+        counts = (f"{count:.2f}" for count in (cost.valu, cost.matrix_passes))
+        yield _line(
+            codes.name if codes else "16 bits",
+            *counts,
+            *(_share(*cost.shares(card)) for card in cards),
+        )
+
+
+def _cards(target: str) -> list[Spec]:
+    return [card for card in SPECS.values() if card.target == target and not card.is_partition]
+
+
+def _share(worst: float, best: float) -> str:
     return "all" if worst > 0.995 else f"{100 * worst:.0f}–{best:.0%}"
 
 
@@ -62,6 +80,11 @@ def main() -> None:
             print(f"\n{target}, {dtype}, up to {flags.tokens} tokens\n")
             for line in table(target, dtype, flags.tokens, flags.every_config):
                 print(line, flush=True)
+            print(
+                "\nDecode attention, for each value of the cache\n",
+                *cache_table(target, dtype),
+                sep="\n",
+            )
 
 
 if __name__ == "__main__":

@@ -16,6 +16,11 @@ def whole_blocks(tokens: int) -> int:
     return blocks_for(tokens) * KV_BLOCK_TOKENS
 
 
+def expanded_blocks(context_blocks: int) -> int:
+    """The most blocks of an 8-bit cache that one layer expands for a step's prefills."""
+    return max(context_blocks, 512)
+
+
 def graph_sizes(max_running: int) -> list[int]:
     sizes = [1, 2, 4, 8, *range(16, max(max_running, 64) + 16, 16)]
     return sizes[::-1]  # the largest first, so that the others reuse its memory

@@ -14,7 +14,7 @@ from ayaserver.kernels.checking.survey import PACKINGS
 from ayaserver.kernels.matmul import cases as matmul_cases
 from ayaserver.kernels.matmul import reference
 from ayaserver.kernels.matmul.configs import configs
-from ayaserver.kernels.matmul.float8 import Float8Config, float8_ways
+from ayaserver.kernels.matmul.float8 import Float8Config, LibraryMatmul, float8_ways
 from ayaserver.kernels.suite import TOKEN_BUCKETS, Kernels
 from ayaserver.planning.unpacking import MATRIX_PASSES, VALU_INSTRUCTIONS
 from benchmarks.amd.loops import cost_of
@@ -117,7 +117,11 @@ def test_long_matmuls_in_float8_are_right(packing, build):
     cases = cases_for(packing, build)
     exact = Kernels(float8_matmul=partial(reference.float8_matmul, kind=torch.float8_e4m3fnuz))
     with executing_for(build.card):
-        ways = [way for way in float8_ways(cases.matrix(128, 128)) if isinstance(way, Float8Config)]
+        ways = [
+            way
+            for way in float8_ways(cases.matrix(128, 128), build.dtype)
+            if isinstance(way, Float8Config)
+        ]
         for way in ways:
             require_close(
                 matmul_cases.long_matmul(cases, way),
@@ -125,3 +129,18 @@ def test_long_matmuls_in_float8_are_right(packing, build):
                 build.dtype,
             )
     assert ways
+
+
+@pytest.mark.parametrize("build", [b for b in BUILDS[:4] if b.card == "gfx942"], ids=str)
+def test_torchs_fp8_matmul_is_offered_only_where_it_gives_the_type(build):
+    with executing_for(build.card):
+        ways = float8_ways(cases_for(FLOAT8[0], build).matrix(128, 128), build.dtype)
+    assert (LibraryMatmul() in ways) == (build.dtype == torch.bfloat16)
+
+
+@pytest.mark.parametrize(("packing", "build"), in_turns([("int8",)], each=2), ids=str)
+def test_a_step_of_several_tiles_is_right(packing, build):
+    cases = cases_for(packing, build)
+    with executing_for(build.card):
+        got = matmul_cases.long_matmul(cases, replace(first_config(cases, 256), splits=2))
+        require_close(got, matmul_cases.long_matmul(cases, Kernels().linear), build.dtype)

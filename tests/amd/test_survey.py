@@ -10,7 +10,7 @@ from ayaserver.kernels.checking import survey
 from ayaserver.kernels.checking.offline import compiling_for
 from ayaserver.kernels.matmul.configs import configs
 from ayaserver.kernels.matmul.split_k import MatmulConfig
-from ayaserver.kernels.suite import NAMES, TOKEN_BUCKETS
+from ayaserver.kernels.suite import MODULES, TOKEN_BUCKETS
 from tests.amd.builds import EVERYTHING, Build
 
 MI210, MI300X = (Build("pinned", card, "float16") for card in ("gfx90a", "gfx942"))
@@ -29,9 +29,15 @@ def test_the_survey_launches_every_kernel_format_and_config(build):
 
     with mock.patch("triton.runtime.jit.JITFunction.run", record):
         assert survey.check_target(build.card) == []
-    assert {module for module, _, _ in launches} >= {*NAMES, "matmul", "float8"}
+    assert {module for module, _, _ in launches} >= {
+        *(path.split(".")[1] for path in MODULES.values()),
+        "split_k",
+        "float8",
+        "shared",
+        "expand",
+    }
     large = {module for module, size, _ in launches if size >= 2**31}
-    assert large == {"rope", "attention", "tree_attention"}
+    assert large == {"rope", "paged", "tree", "shared", "expand"}
     with compiling_for(build.card):
         matrices = [
             Cases(device=torch.device("cpu"), packing=packing).matrix(64, 64)
@@ -40,7 +46,7 @@ def test_the_survey_launches_every_kernel_format_and_config(build):
         offered = [
             t for matrix in matrices for rows in TOKEN_BUCKETS for t in configs(matrix, rows)
         ]
-    plain = [given for module, _, given in launches if module == "matmul" and not given["gated"]]
+    plain = [given for module, _, given in launches if module == "split_k" and not given["gated"]]
     assert [(given["INPUTS"], given["OUTPUTS"], given["STAGES"]) for given in plain] == [
         (config.inputs, config.outputs, config.stages) for config in offered
     ]

@@ -16,7 +16,7 @@ from tests.support.vllm import needs_vllm
 VLLM_ONLY = [
     ("tensor_parallel_size", 2),
     ("pipeline_parallel_size", 2),
-    ("kv_cache_dtype", "fp8"),
+    ("kv_cache_dtype", "fp8_e5m2"),
 ]
 
 

@@ -23,6 +23,7 @@ import sys
 if "kernels" in sys.orig_argv:
     from ayaserver.kernels.checking import survey
     survey.NAMES, survey.TOKEN_BUCKETS = {names}, (16,)
+    survey.KV_CODES = ()
     survey.PACKINGS = dict(int8=survey.PACKINGS["int8"])
 """
 
@@ -102,6 +103,7 @@ def test_a_fault_of_one_type_and_a_large_cache_is_found(monkeypatch):
 
     monkeypatch.setattr(survey, "NAMES", ["rope"])
     monkeypatch.setattr(survey, "PACKINGS", {})
+    monkeypatch.setattr(survey, "KV_CODES", ())
     monkeypatch.setattr("ayaserver.kernels.attention.rope.rope", rope)
     [problem] = survey.check_device("cpu", [torch.float16, torch.bfloat16], large_cache=True)
     assert problem.startswith("rope (a cache past 2 GiB) in bfloat16: MismatchError")

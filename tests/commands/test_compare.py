@@ -136,3 +136,21 @@ def test_a_misfit_is_offered_only_flags_that_help_compare(tiny, text, monkeypatc
         compare("--model_dir", tiny(), "--quantization", "int8", "--texts", text)
     offered = set(re.findall(r"--\w+|4-bit", str(refusal.value)))
     assert offered == {"--gpu_memory_utilization", "--device_map"}
+
+
+ARTICLE = """The river rises in the northern hills and runs for about two hundred kilometres before
+it reaches the sea. Its upper valley was settled in the twelfth century by farmers, who built mills
+along its banks and traded wool with the towns on the coast. A canal was opened in 1794 to avoid the
+rapids below the old bridge, but the railway took most of its traffic within fifty years. Floods in
+1927 and 1953 destroyed much of the lower town, after which the banks were raised and a barrier was
+built near the mouth. Today the valley is known for its orchards, and salmon have returned to the
+river since the last of the tanneries closed."""
+
+
+@pytest.mark.slow
+def test_an_int8_cache_costs_a_real_model_little(tmp_path, capsys):
+    (path := tmp_path / "article.txt").write_text(ARTICLE)
+    model = "--model_id", "HuggingFaceTB/SmolLM2-135M-Instruct", "--dtype", "float32"
+    assert compare(*model, "--kv_cache_dtype", "int8", "--texts", path, "--json") == 0
+    [found] = json.loads(capsys.readouterr().out)["texts"]
+    assert 0 < found["kl_divergence"] <= 0.001

@@ -114,7 +114,7 @@ def test_over_quantized_weights_and_counted_by_the_plan(cohere):
     decoder = engine.runner.decoder
     rooms = [p.lora for layer in decoder.layers for p in layer.projections.values() if p.lora]
     held = sum(room.shrinks.nbytes + room.expands.nbytes for room in rooms)
-    sizes = Footprint(decoder.model, 4, "int8", 4)
+    sizes = Footprint(decoder.model, 4, "int8", 4 * decoder.model.head_dim)
     assert replace(sizes, lora_pool=decoder.lora_pool).weights - sizes.weights == held
 
 

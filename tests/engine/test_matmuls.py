@@ -5,12 +5,12 @@ import torch
 
 from ayaserver.engine.starting import matmuls
 from ayaserver.engine.starting.device_kernels import DeviceKernels
-from ayaserver.engine.starting.matmuls import MatmulChoice, warn_of_denormals
+from ayaserver.engine.starting.matmuls import MatmulChoice
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.formats.packing import FLOAT8
 from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.matmul import reference
-from ayaserver.kernels.suite import Kernels, matmul_key
+from ayaserver.kernels.suite import TILED_BUCKETS, TOKEN_BUCKETS, Kernels, matmul_key
 from tests.support.planning import AYA_8B, describe, plan_for
 from tests.support.simulated_gpu import Untimed, simulation
 
@@ -38,13 +38,6 @@ def test_the_portable_matmul_is_tried_before_torchs(monkeypatch, wrong, used):
     assert {config.kind for config in chosen.values()} == used
 
 
-@pytest.mark.parametrize(("size", "warns"), [(0.004, False), (0.0005, True)])
-def test_weights_that_an_mi200_would_drop_are_reported(caplog, size, warns):
-    weights = Cases(device=CPU).matrix(64, 512)
-    warn_of_denormals([weights, weights * size, weights * 0])
-    assert ("--dtype bfloat16" in caplog.text) == warns
-
-
 @pytest.mark.parametrize(("tokens", "is_large"), [(8192, False), (32768, True), (1_000_000, True)])
 def test_the_checks_cache_passes_2_gib_when_the_real_one_does(tokens, is_large):
     plan = plan_for(AYA_8B, "mi300x", kv_cache_tokens=tokens)
@@ -55,7 +48,9 @@ def test_the_checks_cache_passes_2_gib_when_the_real_one_does(tokens, is_large):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs the interpreter")
-@pytest.mark.parametrize(("is_right", "short"), [(True, [16, 32]), (False, [16, 32, 64, 128])])
+@pytest.mark.parametrize(
+    ("is_right", "short"), [(True, [16, 32]), (False, [*TOKEN_BUCKETS, *TILED_BUCKETS])]
+)
 def test_steps_of_over_32_rows_multiply_in_fp8_if_that_is_right(monkeypatch, is_right, short):
     def in_float8(x, matrix, gated):
         return reference.float8_matmul(x, matrix) * (2 - is_right)
@@ -63,7 +58,7 @@ def test_steps_of_over_32_rows_multiply_in_fp8_if_that_is_right(monkeypatch, is_
     def check(matmul, *rest, real=matmuls._check_matmul):
         return real(matmul, *rest) if matmul is in_float8 else None
 
-    monkeypatch.setattr(matmuls, "float8_ways", lambda matrix: [in_float8])
+    monkeypatch.setattr(matmuls, "float8_ways", lambda matrix, dtype: [in_float8])
     monkeypatch.setattr(Untimed, "fastest", lambda *given: given[-1][0], raising=False)
     matrix = Cases(device=CPU, packing=FLOAT8).matrix(64, 128)
     with simulation(checks=True), monkeypatch.context() as patch:

@@ -63,7 +63,9 @@ def engine_with_faulty_graphs(folder, fault, **options):
                     patch.setattr(
                         Decoder,
                         "forward",
-                        lambda self, ids, batch, _: forward(self, ids, fault(self, batch, patch)),
+                        lambda self, ids, batch, side: forward(
+                            self, ids, fault(self, batch, patch)
+                        ),
                     )
                     return work(side)
 

@@ -106,6 +106,7 @@ def run(monkeypatch):
     for module in (decoder_module, runner_module):
         monkeypatch.setattr(module, "on", cards.device)
     monkeypatch.setattr(load, "ThreadPoolExecutor", InThisThread)
+    monkeypatch.setattr(load, "require_content", lambda reader, name: None)  # it reads values
 
     def run(folder, device_map, lora_pool=NO_ADAPTERS, **flags):
         checkpoint = open_checkpoint(Settings(model_dir=str(folder)))

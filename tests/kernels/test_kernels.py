@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from ayaserver.formats.kv import FP8, INT8
 from ayaserver.kernels.attention import reference as attention_reference
 from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import MismatchError, check_kernel, require_close, run_case
-from ayaserver.kernels.checking.survey import PACKINGS
+from ayaserver.kernels.checking.survey import CACHE_NAMES, PACKINGS
 from ayaserver.kernels.elementwise import reference
 from ayaserver.kernels.matmul import cases as matmul_cases
 from ayaserver.kernels.matmul import reference as matmul_reference
@@ -42,6 +43,13 @@ SHAPES = {
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in ("sample", *ON_INTEGERS)])
 def test_kernel_matches_reference(name, shape, dtype):
     check_kernel(name, Kernels.triton([name]), replace(SHAPES[shape], dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("shape", "codes"), [("cohere", INT8), ("llama", FP8)], ids=str)
+@pytest.mark.parametrize("name", [*CACHE_NAMES, "move"])
+def test_kernel_matches_reference_on_an_8_bit_cache(name, shape, codes, dtype):
+    check_kernel(name, Kernels.triton([name]), replace(SHAPES[shape], dtype=dtype, kv_codes=codes))
 
 
 @pytest.mark.parametrize("name", ON_INTEGERS)
@@ -87,6 +95,17 @@ def test_matmul_matches_reference(config, packing, dtype):
         matmul_cases.matmul(cases, Kernels().linear, rows),
         dtype,
     )
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
+@pytest.mark.parametrize("packing", [name for name, packing in PACKINGS.items() if packing])
+@pytest.mark.parametrize(
+    "config", [MatmulConfig(256, 128, 1, 8, 3), MatmulConfig(64, 128, 2, 4, 2, splits=2)], ids=str
+)
+def test_a_matmul_of_many_tokens_matches_reference(config, packing, dtype):
+    cases = replace(ODD, dtype=dtype, packing=PACKINGS[packing])
+    ours, plain = (matmul_cases.long_matmul(cases, way) for way in (config, Kernels().linear))
+    require_close(ours, plain, dtype)
 
 
 def test_matmul_of_odd_sizes_repeats_exactly():

@@ -30,11 +30,11 @@ def repeated(matmul, x, matrix):
 def test_matmuls_are_right_every_time(packing, dtype):
     cases = Cases(device=torch.device(DEVICE), dtype=dtype, packing=ALL[packing])
     matrix, x = cases.matrix(28672, 4096), replace(cases, packing=None).matrix(1000, 4096) / 64
-    expected = Kernels().linear(x[: max(TOKEN_BUCKETS)], matrix)
-    for rows in TOKEN_BUCKETS:
+    expected = Kernels().linear(x, matrix)
+    for rows in (*TOKEN_BUCKETS, len(x)):
         for config in configs(matrix, rows):
             for splits in (1, 3):
                 result = repeated(replace(config, splits=splits), x[:rows], matrix)
                 require_close([result], [expected[:rows]], dtype)
-    for way in float8_ways(matrix) if is_float8(matrix) else ():
+    for way in float8_ways(matrix, dtype) if is_float8(matrix) else ():
         repeated(way, x, matrix)

@@ -222,7 +222,6 @@ def compressed(format="pack-quantized", inputs=None, **weights):
         ("gptq-v2", {"lm_head": True}, "quantized lm_head"),
         ("awq", {"version": "GEMV"}, "GEMV"),
         ("fp8-block", {"quant_method": "fp8", "scale_fmt": "ue8m0"}, "ue8m0"),
-        ("fp8-tensor", {"kv_cache_scheme": {"num_bits": 8}}, "kv_cache_scheme"),
         ("w4a16", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24"),
         ("w4a16", {"transform_config": {"config_groups": {}}}, "transform_config"),
         ("w4a16", compressed("nvfp4-pack-quantized"), "nvfp4"),
@@ -269,15 +268,16 @@ def test_vllm_on_an_mi210_refuses_only_what_has_fp8(written, name, options, need
         refuse_unsupported(settings, checkpoint, named("mi210").gpus)
 
 
-def test_an_fp8_cache_in_the_config_is_no_dead_end_on_an_mi210(written):
-    checkpoint = describe(written("fp8-tensor", kv_cache_scheme={"type": "float", "num_bits": 8}))
-    with pytest.raises(StartupError, match=r"needs FP8.*remove kv_cache_scheme"):
-        refuse_unsupported(Settings(), checkpoint, named("mi210").gpus)
+def test_an_fp8_cache_in_the_config_is_served_by_the_torch_backend(written):
+    scheme = {"type": "float", "num_bits": 8}
 
     def with_scales(tensors):
         tensors |= {f"model.layers.0.self_attn.{name}_scale": torch.ones(1) for name in "kv"}
 
-    assert error(written("fp8-tensor", with_scales)) < 1e-3
+    folder = written("fp8-tensor", with_scales, kv_cache_scheme=scheme)
+    assert plan_for(folder, "mi210").backend == "torch"
+    assert "fixed scales for the KV cache are not used" in " ".join(plan_for(folder).notes)
+    assert error(folder) < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_dtype_follows_the_checkpoint_or_says_why_not(tmp_path, saved, gpus, nat
         ("mi210", {"max_model_len": 8193}, "context of 8192"),
         ("mi210", {"max_model_len": 2048, "kv_cache_tokens": 1000}, "cannot hold one context"),
         ((V100,), {"dtype": "bfloat16"}, "cannot compute in bfloat16"),
-        ("mi210", {"backend": "torch", "kv_cache_dtype": "fp8"}, "--backend vllm"),
+        ("mi210", {"backend": "torch", "kv_cache_dtype": "fp8_e5m2"}, "--backend vllm"),
         ("mi210", {"backend": "vllm", "device_map": "cpu"}, "takes no --device_map"),
         ("mi210", {"tensor_parallel_size": 2}, "needs 2 GPUs"),
         ("3xmi210", {"tensor_parallel_size": 3}, "does not divide"),
@@ -186,7 +186,7 @@ def test_vllms_stages_nodes_and_formats(tmp_path):
     nodes = plan_for(AYA_32B, pipeline_parallel_size=2, vllm_args=("--nnodes=2",))
     assert (nodes.fits, names(nodes)) == (True, ["cuda:0", "remote:1"])
     assert names(plan_for(AYA_8B, (), tensor_parallel_size=2)) == ["cpu"]
-    fp8 = plan_for(AYA_32B, "mi300x", quantization="fp8", kv_cache_dtype="fp8")
+    fp8 = plan_for(AYA_32B, "mi300x", backend="vllm", quantization="fp8", kv_cache_dtype="fp8")
     assert (round(fp8.weights_bytes / GIB), fp8.devices[0].kv_bytes_per_token) == (32, 80 * 1024)
     awq = plan_for(write_config(tmp_path, AYA_32B, quantization_config={"quant_method": "awq"}))
     assert (awq.backend, awq.quantization, round(awq.weights_bytes / GIB)) == ("vllm", "awq", 19)

@@ -9,6 +9,7 @@ from ayaserver.backends.vllm import VllmBackend, rules
 from ayaserver.checkpoint.checkpoint import USE_VLLM, Checkpoint
 from ayaserver.contract import Backend
 from ayaserver.errors import StartupError
+from ayaserver.formats.kv import KV_CODES
 from ayaserver.hardware.cards import Gpu, Hardware
 from ayaserver.logs import event, log
 from ayaserver.planning.plan import Plan
@@ -93,7 +94,7 @@ def _flags_for_vllm(settings: Settings) -> list[str]:
     vllm_only = {
         "tensor_parallel_size": settings.tensor_parallel_size > 1,
         "pipeline_parallel_size": settings.pipeline_parallel_size > 1,
-        "kv_cache_dtype": settings.kv_cache_dtype != "auto",
+        "kv_cache_dtype": settings.kv_cache_dtype not in ("auto", *KV_CODES),
     }
     ours = [f"--{name} {getattr(settings, name)}" for name, asked in vllm_only.items() if asked]
     return [*ours, *vllm_only_flags(settings)]

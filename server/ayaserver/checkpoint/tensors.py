@@ -7,6 +7,7 @@ from ayaserver.checkpoint.shards import Headers, some
 from ayaserver.errors import StartupError
 from ayaserver.formats import DENSE, OwnFormat
 from ayaserver.formats.format import FLOATS, Expected
+from ayaserver.formats.kv import SAVED_SCALES
 from ayaserver.formats.saved import saved_format, stated_format
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.config import Config, UnsupportedError
@@ -58,7 +59,11 @@ def check_tensors(
 ) -> None:
     """Require exactly the tensors that the config implies, in their shapes and types."""
     expected = _expected(model, formats, tensors)
-    spare = ("inv_freq", *{ending for format in formats.values() for ending in format.spare})
+    spare = (
+        "inv_freq",
+        *SAVED_SCALES,
+        *{ending for format in formats.values() for ending in format.spare},
+    )
     advice = "config.json and the weights must come from the same model: download both again."
     missing = [name for name in expected if name not in tensors]
     unexpected = [name for name in tensors if name not in expected and not name.endswith(spare)]

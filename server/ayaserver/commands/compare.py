@@ -14,6 +14,7 @@ from ayaserver.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ayaserver.engine import comparing
 from ayaserver.engine.comparing import Difference, Passages
 from ayaserver.errors import StartupError
+from ayaserver.formats.kv import KV_CODES
 from ayaserver.hardware.detect import detect
 from ayaserver.logs import stage
 from ayaserver.planning.remedies import plan_with_remedies
@@ -58,7 +59,12 @@ def _read(name: str) -> str:
 
 
 def _open_both(settings: Settings) -> list[Model]:
-    first = replace(settings, quantization="none")
+    if settings.kv_cache_dtype not in ("auto", *KV_CODES):
+        raise StartupError(
+            f"compare measures the torch backend, which has no {settings.kv_cache_dtype} cache. "
+            "Use --kv_cache_dtype int8 or fp8."
+        )
+    first = replace(settings, quantization="none", kv_cache_dtype="auto")
     checkpoint = other = open_checkpoint(first)
     if settings.against:
         if not Path(settings.against).is_dir():
@@ -67,10 +73,10 @@ def _open_both(settings: Settings) -> list[Model]:
                 "the folder that `hf download` prints."
             )
         settings = replace(
-            first, model_dir=settings.against, model_id=None, tokenizer_revision=None
+            settings, model_dir=settings.against, model_id=None, tokenizer_revision=None
         )
         other = open_checkpoint(settings)
-    elif checkpoint.is_quantized:
+    elif checkpoint.is_quantized and settings.quantization != "none":
         raise StartupError(
             f"{checkpoint.folder} is already quantized ({checkpoint.quantization}). Give the "
             "original model as --model_dir, and this one as --against."
@@ -114,7 +120,10 @@ def _tokenize(names: tuple[str, ...], texts: list[str], models: list[Model]) -> 
 def _require_room(models: list[Model], tokens: int) -> None:
     """Refuse now what would otherwise fail after the first model's work."""
     hardware, kept = detect(), 0
-    fixed = FLAGS.keys() - flags_of("compare") | {"quantization"}  # that is what is compared
+    fixed = FLAGS.keys() - flags_of("compare") | {
+        "quantization",
+        "kv_cache_dtype",
+    }  # that is what is compared
     for index, (settings, checkpoint) in enumerate(models):
         scoring = comparing.for_scoring(settings)
         plan = plan_with_remedies(scoring, checkpoint, hardware, lambda _: "torch", fixed)
@@ -154,7 +163,9 @@ def _compare(models: list[Model], passages: list[Passages], tokens: int) -> list
 
 def _show(rows: dict[str, Difference], settings: Settings) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    second = "--against" if settings.against else settings.quantization
+    changes = ["--against" if settings.against else settings.quantization]
+    changes.append(f"{settings.kv_cache_dtype} cache")
+    second = " and ".join(each for each in changes if each not in ("none", "auto cache"))
     titles = "Tokens", "Perplexity", f"With {second}", "KL divergence", "Same top token"
     figures = (Column(title, justify="right", no_wrap=True) for title in titles)
     table = Table(Column("Text", overflow="fold"), *figures, box=None)

@@ -94,7 +94,8 @@ def trace(runner: Runner, texts: list[Passages], advance: Advance = lambda _: No
         for passage in passages:
             sequence, count = Sequence("", passage, Sampling(max_tokens=0)), len(passage) - 1
             sequence.blocks = [SPARE_BLOCK + 1 + n for n in range(blocks_for(count))]
-            hidden[row : row + count] = runner.forward([Chunk(sequence, 0, count, False)])[:count]
+            whole = Chunk(sequence, 0, count, samples=False, scored=range(count))
+            hidden[row : row + count] = runner.forward([whole])[:count]
             row += count
             advance(count)
         return hidden

@@ -12,7 +12,6 @@ from ayaserver.formats.fp8 import (
     STATIC_SCALES_NOTE,
     UNUSED_SCALES,
     Bytewise,
-    require_plain_cache,
 )
 from ayaserver.formats.packing import BYTES
 from ayaserver.formats.scaled import Scaled, beside, require_among
@@ -66,10 +65,9 @@ def _is_float8(options: Config, key: str) -> bool:
 
 
 def compressed_format(options: Config, module: str) -> OwnFormat:
-    require_plain_cache(options)
     require_among(METHOD, options, "transform_config", None)
     require_among(f"sparse {METHOD}", section(options, "sparsity_config"), "format", None, "dense")
-    if not _schemes(options):
+    if not _schemes(options) and not options.get("kv_cache_scheme"):
         raise UnsupportedError(f"{METHOD} without config_groups")
     if not (scheme := _scheme_of(options, module)):
         return DENSE

@@ -9,13 +9,11 @@ from ayaserver.formats.dense import DENSE
 from ayaserver.formats.format import FLOATS, Expected, OwnFormat
 from ayaserver.formats.packing import FLOAT8
 from ayaserver.formats.scaled import Scaled, beside, require_among
-from ayaserver.models.config import Config, UnsupportedError, invalid
+from ayaserver.models.config import Config, invalid
 from ayaserver.models.weights import EMBEDDING, HEAD, Weight
 
-# Scales for activations and for the KV cache.
-UNUSED_SCALES = tuple(
-    f".{name}_scale" for name in ("input", "activation", "output", "q", "k", "v", "kv", "prob")
-)
+# Scales for activations.
+UNUSED_SCALES = tuple(f".{name}_scale" for name in ("input", "activation", "output", "q", "prob"))
 STATIC_SCALES_NOTE = (
     "The checkpoint's fixed scales for activations are not used. Where the card multiplies in FP8, "
     "each token gets a scale of its own, which loses less."
@@ -77,13 +75,6 @@ FP8 = Bytewise(
 )
 
 
-def require_plain_cache(options: Config) -> None:
-    if options.get("kv_cache_scheme"):
-        raise UnsupportedError(
-            "a quantized KV cache (remove kv_cache_scheme from config.json for a 16-bit one)"
-        )
-
-
 def fp8_format(options: Config, module: str) -> OwnFormat:
     keys = "ignored_layers", "modules_to_not_convert"
     left_out = [EMBEDDING, HEAD, *(name for key in keys for name in scaled.names(options, key))]
@@ -92,7 +83,6 @@ def fp8_format(options: Config, module: str) -> OwnFormat:
     require_among("FP8", options, "fmt", None, "e4m3")
     require_among("FP8", options, "scale_fmt", None, "float")
     require_among("FP8", options, "store_dtype", None)
-    require_plain_cache(options)
     is_static = str(options.get("activation_scheme")).lower() == "static"
     format = replace(FP8, note=STATIC_SCALES_NOTE * is_static)
     block = options.get("weight_block_size")

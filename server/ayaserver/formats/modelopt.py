@@ -11,7 +11,6 @@ from ayaserver.models.config import Config, section
 from ayaserver.models.weights import EMBEDDING, HEAD
 
 METHOD = "modelopt"
-_CACHE_NOTE = " Nor are its scales for an FP8 KV cache."
 
 
 def flat_options(options: Config) -> Config:
@@ -29,5 +28,4 @@ def modelopt_format(options: Config, module: str) -> OwnFormat:
     patterns = scaled.names(options, "exclude_modules") + scaled.names(options, "ignore")
     if any(fnmatch(module, pattern) for pattern in (EMBEDDING, HEAD, *patterns)):
         return DENSE
-    has_cache_scales = options.get("kv_cache_quant_algo") or options.get("kv_cache_scheme")
-    return replace(FP8, note=STATIC_SCALES_NOTE + _CACHE_NOTE * bool(has_cache_scales))
+    return replace(FP8, note=STATIC_SCALES_NOTE)

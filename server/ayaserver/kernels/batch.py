@@ -22,6 +22,7 @@ class Batch:
     # ancestor's. The host then knows no context lengths, and of the query lengths only a limit.
     ancestors: Tensor | None = None
     lora_segments: Tensor | None = None  # if any token may have an adapter: see `lora/reference.py`
+    shared_prefixes: Tensor | None = None  # see `attention/prefixes.py`
     may_fork: bool = False  # whether several streams pay, as in some cards' graphs
 
     @property
@@ -33,6 +34,19 @@ class Batch:
             return self
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         return replace(self, **{name: tensor.to(device) for name, tensor in tensors.items()})  # type: ignore[arg-type]
+
+
+class Needed(NamedTuple):
+    """The tokens whose final hidden states are needed, as a batch of their own.
+
+    The last layer computes only keys and values for the others.
+    """
+
+    tokens: Tensor
+    batch: Batch
+
+    def to(self, device: torch.device) -> "Needed":
+        return Needed(self.tokens.to(device), self.batch.to(device))
 
 
 class HeadNorm(NamedTuple):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ayaserver.formats import DENSE, PACKED
+from ayaserver.formats.kv import KvCodes
 from ayaserver.formats.packing import Packing
 from ayaserver.kernels.packed import Matrix, PackedMatrix
 
@@ -36,6 +37,7 @@ class Cases:
     rope_interleaved: bool = True
     # Triton builds other kernels for AMD once a tensor passes 2 GiB. Only the last blocks are used.
     cache_blocks: int = 0
+    kv_codes: KvCodes | None = None
     head_norm: str | None = None
     lora_rank: int = 16
 

@@ -7,6 +7,14 @@ import torch
 URGENT, ORDINARY = -2, 0
 
 
+def library_matmuls_may_overlap() -> bool:
+    """Before 2.12, ROCm's torch gives all streams one hipBLASLt handle (pytorch/pytorch#179053).
+
+    Two matmuls that use it at once can hang the card.
+    """
+    return not torch.version.hip or torch.__version__ >= "2.12.0a0"
+
+
 @cache
 def offshoot(stream: torch.cuda.Stream, priority: int) -> torch.cuda.Stream:
     """Always the same one, since a capture must find what its trial run allocated."""

@@ -36,8 +36,11 @@ MODULES = {
 NAMES = tuple(MODULES)
 TREE_NAMES = ("tree_attention", "recycle", "accept", "move", "draft")
 
-# The split-K kernel is built for these numbers of tokens. Longer inputs go to torch's matmul.
+# The split-K kernel is built for these numbers of tokens.
 TOKEN_BUCKETS = (16, 32, 64, MATMUL_TOKENS)
+# In these it takes quantized weights tile by tile, where that is faster than expanding them first.
+TILED_BUCKETS = (256, 384, 512, 768, 1024)
+_BUCKETS = (*TOKEN_BUCKETS, *TILED_BUCKETS)
 # Past this, unpacking FP8 takes longer than reading it, so a card that can multiplies in FP8.
 FLOAT8_TOKENS = 32
 
@@ -45,7 +48,7 @@ Matmul = Callable[..., Tensor]  # of the input, the matrix, and whether it is ga
 
 
 def matmul_key(tokens: int, matrix: Matrix, gated: bool) -> str:
-    bucket = next((bucket for bucket in TOKEN_BUCKETS if tokens <= bucket), "many")
+    bucket = next((bucket for bucket in _BUCKETS if tokens <= bucket), "many")
     kind = matrix.packing.name if isinstance(matrix, PackedMatrix) else "dense"
     return f"{bucket} tokens, {kind} {matrix.shape[0]}x{matrix.shape[1]}{', gated' * gated}"
 
@@ -75,6 +78,10 @@ class Kernels:
     def triton(cls, names: Iterable[str] = NAMES) -> "Kernels":
         modules = {name: import_module(f"{__package__}.{MODULES[name]}") for name in names}
         return cls(**{name: getattr(module, name) for name, module in modules.items()})
+
+    def has(self, name: str) -> bool:
+        """Whether the kernel serves, and not its reference."""
+        return getattr(self, name) is not getattr(Kernels, name)
 
     def linear(self, x: Tensor, matrix: Matrix, gated: bool = False) -> Tensor:
         """`x` times the transposed matrix. If `gated`, SwiGLU of the result's two halves."""

@@ -19,8 +19,9 @@ from ayaserver.kernels.matmul.configs import configs
 from ayaserver.kernels.matmul.split_k import MatmulConfig
 from ayaserver.kernels.packed import Matrix
 from ayaserver.kernels.suite import Kernels, Matmul, matmul_key
-from ayaserver.kernels.target import target
+from ayaserver.kernels.target import cdiv, target
 from ayaserver.logs import log
+from ayaserver.sizes import MATMUL_TOKENS
 
 W = TypeVar("W", bound=Matmul | None)
 Work = Callable[[], object]
@@ -96,7 +97,7 @@ class Tuner:
         self, matrices: Sequence[Matrix], tokens: int, gated: bool, options: Sequence[MatmulConfig]
     ) -> MatmulConfig | None:
         """The fastest way for `matrices`, which are alike. None stands for torch's matmul."""
-        ways = None, *self._splittings(options, matrices[0])
+        ways = None, *self._splittings(options, matrices[0], tokens)
         return self.fastest(matrices, tokens, gated, ways)
 
     def fastest(self, matrices: Sequence[Matrix], tokens: int, gated: bool, ways: Sequence[W]) -> W:
@@ -118,7 +119,12 @@ class Tuner:
         may_split_more: bool,
     ) -> MatmulConfig:
         """The way that makes `capture`'s whole steps shortest, or in a tie `config`."""
-        ways = config, *self._splittings(configs(matrix, config.inputs, config.portable), matrix)
+        ways = (
+            config,
+            *self._splittings(
+                configs(matrix, config.inputs, config.portable), matrix, config.inputs
+            ),
+        )
         named = {repr(way): way for way in ways if may_split_more or way.splits <= config.splits}
 
         def cost(way: MatmulConfig) -> float:
@@ -145,11 +151,12 @@ class Tuner:
         return self._choices[key]
 
     def _splittings(
-        self, options: Sequence[MatmulConfig], matrix: Matrix
+        self, options: Sequence[MatmulConfig], matrix: Matrix, tokens: int
     ) -> Iterator[MatmulConfig]:
-        enough = 16 * target(self._device).processors
+        # A longer step's programs are large, and their parts would take much memory.
+        enough = (16 if tokens <= MATMUL_TOKENS else 2) * target(self._device).processors
         for config in (replace(option, splits=splits) for option in options for splits in SPLITS):
-            programs = config.splits * config.tiles(matrix)
+            programs = config.splits * config.tiles(matrix) * cdiv(tokens, config.inputs)
             if config.suits(matrix) and (config.splits == 1 or programs <= enough):
                 yield config
 

@@ -15,11 +15,10 @@ class Attention:
         if gains := weights.vectors("head_norm"):
             self._head_norm = HeadNorm(gains[1], gains[2], model.norm_eps, model.centered_norm)
 
-    def __call__(self, x: Tensor, batch: Batch) -> Tensor:
-        return self.out_proj(self.attend(x, batch), batch)
+    def store(self, qkv: Tensor, batch: Batch) -> Tensor:
+        """Put the tokens' keys and values in the cache, and return their queries."""
+        return self._kv_pool.store(self._layer, qkv, self._rotations, batch, self._head_norm)
 
-    def attend(self, x: Tensor, batch: Batch) -> Tensor:
-        """All but the output projection."""
-        qkv = self.qkv_proj(x, batch)
-        queries = self._kv_pool.store(self._layer, qkv, self._rotations, batch, self._head_norm)
+    def attend(self, queries: Tensor, batch: Batch) -> Tensor:
+        """The input of `out_proj`."""
         return self._kv_pool.attend(self._layer, queries, batch)

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ayaserver.formats import OwnFormat
-from ayaserver.kernels.batch import Batch
+from ayaserver.formats.kv import KV_CODES
+from ayaserver.kernels.batch import Batch, Needed
 from ayaserver.kernels.packed import Matrix
 from ayaserver.kernels.suite import Kernels, matmul_key
 from ayaserver.layers.kv_pool import KvPool
@@ -59,7 +60,14 @@ class Decoder:
         self.kv_pools: dict[str, KvPool] = {}
         for place in dict.fromkeys(places):
             own = [index for index, other in enumerate(places) if other == place]
-            pool = KvPool(model, own, self.dtype, torch.device(place), kernels[place])
+            pool = KvPool(
+                model,
+                own,
+                KV_CODES.get(plan.kv_cache_dtype),
+                self.dtype,
+                torch.device(place),
+                kernels[place],
+            )
             self.kv_pools[place] = pool
         self.embeddings = empty(EMBEDDING)
         self.layers: list[Layer] = []
@@ -91,7 +99,11 @@ class Decoder:
             pool.allocate(blocks)
 
     def forward(
-        self, token_ids: Tensor, batch: Batch, side: torch.cuda.Stream | None = None
+        self,
+        token_ids: Tensor,
+        batch: Batch,
+        side: torch.cuda.Stream | None = None,
+        needed: Needed | None = None,
     ) -> Tensor:
         """Write the tokens' keys and values to the cache, and return their final hidden states."""
         embedded = functional.embedding(token_ids, self.embeddings)
@@ -103,11 +115,15 @@ class Decoder:
             hidden, local_batch = _moved(hidden, device), batch.to(device)
             with on(device):
                 for layer in layers:
-                    hidden = layer.forward(hidden, local_batch, side)
+                    only = needed.to(device) if needed and layer is self.layers[-1] else None
+                    hidden = layer.forward(hidden, local_batch, side, only)
         device = self.norm.device
         with on(device):
             kernels = self.kernels[str(device)]
             normed, _ = normalize(kernels, self.model, _moved(hidden, device), self.norm)
+        if needed:
+            whole = normed.new_empty(len(token_ids), normed.shape[1])
+            normed = whole.index_copy_(0, needed.tokens.to(device), normed)
         return normed.to(self.head.device)
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ayaserver.formats.kv import KvCodes
+from ayaserver.kernels.attention.cache import allocate, tensors_of
 from ayaserver.kernels.batch import Batch, HeadNorm, upload
 from ayaserver.kernels.suite import Kernels
 from ayaserver.models.architecture import Architecture
@@ -16,20 +18,21 @@ class KvPool:
         self,
         model: Architecture,
         layers: list[int],
+        codes: KvCodes | None,
         dtype: torch.dtype,
         device: torch.device,
         kernels: Kernels,
     ) -> None:
-        self.device = device
+        self.device, self._codes = device, codes
         self._model, self._layers, self._dtype, self._kernels = model, layers, dtype, kernels
         self.allocate(0)
 
     def allocate(self, blocks: int) -> None:
-        """All layers share one tensor, so that one launch can move a token in them all."""
+        """All layers share one allocation, so that one launch can move a token in them all."""
         model = self._model
         shape = len(self._layers), 2, model.kv_heads, blocks, KV_BLOCK_TOKENS, model.head_dim
-        self._entries = torch.empty(shape, dtype=self._dtype, device=self.device)
-        self._by_layer = dict(zip(self._layers, self._entries, strict=True))
+        self._entries = allocate(shape, self._codes, self._dtype, self.device)
+        self._by_layer = {layer: self._entries[index] for index, layer in enumerate(self._layers)}
 
     def store(
         self, layer: int, qkv: Tensor, rotations: Tensor, batch: Batch, norm: HeadNorm | None
@@ -48,14 +51,19 @@ class KvPool:
         """Copy each pair's first block to its second."""
         sources, targets = upload(torch.tensor(pairs), self.device).T
         for cache in self._by_layer.values():  # all at once would need memory that is not planned
-            cache.index_copy_(2, targets, cache.index_select(2, sources))
+            for tensor in tensors_of(cache):
+                tensor.index_copy_(2, targets, tensor.index_select(2, sources))
 
     def move_accepted(self, slot_mapping: Tensor, sequences: Tensor, accepted: Tensor) -> None:
         """Give the accepted nodes of each tree the slots of their positions."""
-        arguments = (each.to(self.device) for each in (slot_mapping, sequences, accepted))
-        self._kernels.move(self._entries, *arguments)
+        arguments = [each.to(self.device) for each in (slot_mapping, sequences, accepted)]
+        for tensor in tensors_of(self._entries):
+            self._kernels.move(tensor, *arguments)
 
     def fill_with_noise(self, blocks: int) -> None:
         """Make up the first blocks' keys and values, as a context for a check."""
         generator = torch.Generator(self.device).manual_seed(0)
-        self._entries[:, :, :, :blocks].normal_(generator=generator)
+        for cache in self._by_layer.values():
+            shape = cache[:, :, :blocks].shape
+            noise = torch.randn(shape, generator=generator, dtype=self._dtype, device=self.device)
+            cache[:, :, :blocks] = noise

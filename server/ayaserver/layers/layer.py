@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ayaserver.kernels.batch import Batch
-from ayaserver.kernels.streams import ORDINARY, offshoot
+from ayaserver.kernels.batch import Batch, Needed
+from ayaserver.kernels.streams import ORDINARY, library_matmuls_may_overlap, offshoot
 from ayaserver.kernels.suite import Kernels
 from ayaserver.layers.attention import Attention
 from ayaserver.layers.kv_pool import KvPool
@@ -38,12 +38,22 @@ class Layer:
             "out": self.attention.out_proj,
         }
 
-    def forward(self, hidden: Hidden, batch: Batch, side: torch.cuda.Stream | None) -> Hidden:
-        """With a `side` stream, a parallel block runs its attention there, beside its MLP."""
+    def forward(
+        self, hidden: Hidden, batch: Batch, side: torch.cuda.Stream | None, needed: Needed | None
+    ) -> Hidden:
+        """With a `side` stream, a parallel block runs its attention there, beside its MLP.
+
+        With `needed`, the result has only those tokens.
+        """
         x, residual = normalize(self.kernels, self.model, hidden, self.norms[0])
         if self.model.parallel_block and side is not None:
-            return residual, self._side_by_side(x, batch, side)
-        attended = self.attention(x, batch)
+            fork = self._side_by_side if library_matmuls_may_overlap() else self._attending_aside
+            return residual, fork(x, batch, side)
+        queries = self.attention.store(self.attention.qkv_proj(x, batch), batch)
+        if needed:
+            x, residual, queries = (each[needed.tokens] for each in (x, residual, queries))
+            batch = needed.batch
+        attended = self.attention.out_proj(self.attention.attend(queries, batch), batch)
         if self.model.parallel_block:
             return residual, (attended, self.mlp(x, batch))
         x, residual = normalize(self.kernels, self.model, (residual, (attended,)), self.norms[1])
@@ -55,7 +65,8 @@ class Layer:
         main = torch.cuda.current_stream()
         side.wait_stream(main)
         with torch.cuda.stream(side):
-            mixed = self.attention.attend(x, batch)
+            queries = self.attention.store(self.attention.qkv_proj(x, batch), batch)
+            mixed = self.attention.attend(queries, batch)
         fed = self.mlp(x, batch)
         # Without the side's priority, the last matmul fills the gap between the MLP's two.
         # Longer steps unpack their matrices, and each stream would keep its own room for that.
@@ -66,3 +77,15 @@ class Layer:
             attended = self.attention.out_proj(mixed, batch)
         main.wait_stream(last)
         return attended, fed
+
+    def _attending_aside(
+        self, x: Tensor, batch: Batch, side: torch.cuda.Stream
+    ) -> tuple[Tensor, Tensor]:
+        """Every matmul stays on the main stream."""
+        main, qkv = torch.cuda.current_stream(), self.attention.qkv_proj(x, batch)
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            mixed = self.attention.attend(self.attention.store(qkv, batch), batch)
+        fed = self.mlp(x, batch)
+        main.wait_stream(side)
+        return self.attention.out_proj(mixed, batch), fed

@@ -1,15 +1,17 @@
 """How many bytes each part of the engine takes. Weights and KV are exact, the rest estimated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ayaserver.formats import DENSE, OwnFormat, format_of
+from ayaserver.formats.kv import KV_CODES
 from ayaserver.models.adapters import NO_ADAPTERS, LoraPool
 from ayaserver.models.architecture import Architecture
 from ayaserver.models.weights import EMBEDDING, HEAD, NORM, layer_name, weights_by_module
+from ayaserver.planning.plan import Plan
 from ayaserver.sizes import MATMUL_TOKENS, SCORING_TOKENS, graph_sizes
-from ayaserver.units import GIB, MIB
+from ayaserver.units import GIB, ITEMSIZE, MIB
 
 GPU_RUNTIME_BYTES = 768 * MIB  # the driver's context and the BLAS workspaces
 CPU_RUNTIME_BYTES = 256 * MIB
@@ -20,6 +22,15 @@ BYTES_PER_COUNT = 2
 CPU_KV_BYTES = 1 * GIB  # the default: unlike a card's memory, the host's is shared
 
 
+def kv_head_bytes(plan: Plan, head_dim: int) -> int:
+    """What one token's key, or its value, takes for one head."""
+    name = plan.kv_cache_dtype
+    if plan.backend == "vllm" and name.startswith("fp8") and not name.endswith("per_token_head"):
+        return head_dim  # it keeps one scale for a whole layer
+    codes = KV_CODES.get(name)
+    return codes.head_bytes(head_dim) if codes else head_dim * ITEMSIZE[plan.dtype]
+
+
 @dataclass(frozen=True)
 class Footprint:
     """A model's sizes in bytes, at one precision."""
@@ -27,9 +38,10 @@ class Footprint:
     model: Architecture
     itemsize: int
     quantization: str
-    kv_itemsize: int
+    kv_head_bytes: int  # of one token's key, or its value
     saved: Mapping[str, OwnFormat] = field(default_factory=dict, hash=False)  # see `format_of`
     speculation_bytes: int = 0
+    expanded_kv_tokens: int = 0  # of an 8-bit cache, which one layer expands for a prefill
     lora_pool: LoraPool = NO_ADAPTERS
 
     @cached_property
@@ -75,7 +87,7 @@ class Footprint:
     @property
     def kv_per_token(self) -> int:
         """In one layer. A sliding layer keeps every token too."""
-        return 2 * self.model.kv_heads * self.model.head_dim * self.kv_itemsize
+        return 2 * self.model.kv_heads * self.kv_head_bytes
 
     def activations(self, step_tokens: int) -> int:
         model = self.model
@@ -83,6 +95,8 @@ class Footprint:
         values = step_tokens * (3 * model.intermediate_size + 4 * model.hidden_size + attention)
         if self.quantization != DENSE.name:  # a long step unpacks the gate and up matrix
             values += 2 * model.intermediate_size * model.hidden_size
+        if step_tokens:
+            values += self.expanded_kv_tokens * 2 * model.kv_heads * model.head_dim
         # The float32 parts of Q's, K's and V's updates; a small rank has more of them.
         shrunk = step_tokens * 3 * max(self.lora_pool.rank, 64) * 4 if self.lora_pool.names else 0
         return values * self.itemsize + shrunk
@@ -94,13 +108,14 @@ class Footprint:
         if not long_steps and not (is_packed and self.itemsize == 4):  # no matmul kernel in float32
             return GRAPH_BYTES
         model = self.model
+        long_steps *= 2  # with shared prefixes, and without
         values = sum(long_steps) * model.hidden_size  # each graph keeps its result
         if is_packed and model.parallel_block:  # the second stream unpacks Q, K and V meanwhile
             values += (model.heads + 2 * model.kv_heads) * model.head_dim * model.hidden_size
         return (
             GRAPH_BYTES
             + len(long_steps) * LONG_GRAPH_BYTES
-            + self.activations(max(long_steps, default=0))
+            + replace(self, expanded_kv_tokens=0).activations(max(long_steps, default=0))
             + values * self.itemsize
         )
 

@@ -43,6 +43,7 @@ class Plan:
     backend: str  # torch or vllm
     dtype: str
     quantization: str  # the format's name, or none
+    kv_cache_dtype: str = "auto"  # which is `dtype`
     max_model_len: int
     max_num_seqs: int
     max_num_batched_tokens: int

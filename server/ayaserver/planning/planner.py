@@ -7,19 +7,20 @@ from functools import partial
 from ayaserver import formats
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.errors import StartupError
+from ayaserver.formats.kv import KV_CODES, has_saved_scales
 from ayaserver.formats.saved import saved_method
 from ayaserver.hardware.cards import Hardware
 from ayaserver.models.adapters import LoraPool
 from ayaserver.planning import arrangements
 from ayaserver.planning.budget import add_kv_cache, empty_devices
 from ayaserver.planning.device_map import is_auto, read_device_map, resolve
-from ayaserver.planning.memory import Footprint
+from ayaserver.planning.memory import Footprint, kv_head_bytes
 from ayaserver.planning.plan import DeviceBudget, Plan
 from ayaserver.planning.precision import choose_dtype, choose_quantization, float16_loss
 from ayaserver.planning.rough import plan_roughly
 from ayaserver.planning.speculation import state_bytes
 from ayaserver.settings import Settings
-from ayaserver.sizes import whole_blocks
+from ayaserver.sizes import KV_BLOCK_TOKENS, blocks_for, expanded_blocks, whole_blocks
 from ayaserver.units import ITEMSIZE, readable
 
 AUTO_CONTEXTS = 8  # --device_map auto adds cards until this many full contexts fit
@@ -131,6 +132,7 @@ def _outline(
         backend=backend,
         dtype=dtype,
         quantization=choose_quantization(asked, checkpoint.quantization),
+        kv_cache_dtype=settings.kv_cache_dtype,
         max_model_len=length,
         max_num_seqs=settings.max_num_seqs,
         max_num_batched_tokens=settings.max_num_batched_tokens
@@ -169,17 +171,19 @@ def _fill(
     """Add the memory, with the longest step that leaves a fair KV cache, and `aim` tokens."""
     assert checkpoint.architecture
     itemsize = ITEMSIZE[plan.dtype]
-    kv_itemsize = 1 if settings.has_fp8_cache else itemsize
     sizes = Footprint(
         checkpoint.architecture,
         itemsize,
         plan.quantization,
-        kv_itemsize,
+        kv_head_bytes(plan, checkpoint.architecture.head_dim),
         checkpoint.formats,
         lora_pool=LoraPool.of(checkpoint.adapters),
     )
     if plan.backend == "torch" and settings.speculation != "off":
         sizes = replace(sizes, speculation_bytes=state_bytes(plan.max_num_seqs, plan.max_model_len))
+    if plan.backend == "torch" and plan.kv_cache_dtype in KV_CODES:
+        blocks = expanded_blocks(blocks_for(plan.max_model_len))
+        sizes = replace(sizes, expanded_kv_tokens=blocks * KV_BLOCK_TOKENS)
     least = whole_blocks(settings.kv_cache_tokens or plan.max_model_len)
     most = least if settings.kv_cache_tokens else least * plan.max_num_seqs
 
@@ -197,6 +201,11 @@ def _fill(
     notes = plan.notes
     if plan.backend == "torch":
         notes += tuple(sorted({format.note for format in checkpoint.formats.values()} - {""}))
+        if has_saved_scales(checkpoint.config):
+            notes += (
+                "The checkpoint's fixed scales for the KV cache are not used. --kv_cache_dtype "
+                "int8 or fp8 gives an 8-bit cache with a scale for each token and head.",
+            )
     if sizes.adapters:
         notes += (
             f"The weights include {readable(sizes.adapters)} for LoRA adapters: "

@@ -130,6 +130,9 @@ def _levers(
         yield "16-bit arithmetic", "dtype", ["float16" if cards else "bfloat16"]
     if not checkpoint.is_quantized:
         yield from _smaller_formats(plan, settings, hardware)
+    if plan.kv_cache_dtype == "auto":
+        # On vLLM, only FP8 works with every kind of attention.
+        yield "a slight loss", "kv_cache_dtype", ["fp8" if vllm else "int8"]
     if cards:
         shares = [n / 100 for n in range(1, 100) if n / 100 > settings.gpu_memory_utilization]
         yield "leaves less headroom", "gpu_memory_utilization", shares

@@ -61,6 +61,7 @@ def log_plan(plan: Plan) -> None:
         dtype=plan.dtype,
         quantization=plan.quantization,
         weights_bytes=plan.weights_bytes or None,
+        kv_cache_dtype=plan.kv_cache_dtype,
         kv_cache_tokens=plan.kv_cache_tokens,
         max_model_len=plan.max_model_len,
         max_num_seqs=plan.max_num_seqs,

@@ -6,9 +6,12 @@ from dataclasses import replace
 from ayaserver import formats
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.checkpoint.outline import KvLayer
+from ayaserver.planning.memory import kv_head_bytes
 from ayaserver.planning.plan import DeviceBudget, Plan
 from ayaserver.settings import Settings
 from ayaserver.units import ITEMSIZE
+
+USUAL_HEAD_DIM = 128  # for the share of an 8-bit cache's scales
 
 
 def plan_roughly(
@@ -57,7 +60,7 @@ def _cache_bytes(plan: Plan, settings: Settings, checkpoint: Checkpoint) -> int:
         per_token * (settings.kv_cache_tokens or min(length, (window or length) + step))
         for per_token, window in layers
     )
-    return values * (1 if settings.has_fp8_cache else ITEMSIZE[plan.dtype])
+    return values * kv_head_bytes(plan, USUAL_HEAD_DIM) // USUAL_HEAD_DIM
 
 
 def _weights_bytes(plan: Plan, checkpoint: Checkpoint) -> int:

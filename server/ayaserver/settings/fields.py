@@ -148,7 +148,8 @@ class Settings:
     kv_cache_tokens: int | None = _flag(
         "engine", None, values.tokens, "size of the KV cache; else what the plan leaves for it")
     kv_cache_dtype: str = _flag(
-        "engine", "auto", str.lower, "auto, or with vLLM one of its types, such as fp8")
+        "memory", "auto", str.lower,
+        "auto for the type of --dtype; int8 or fp8; or another of vLLM's types, for its backend")
     enforce_eager: bool = _flag(
         "engine", False, boolean, "do not capture decode steps as graphs")
     enable_prefix_caching: bool = _flag(

@@ -85,8 +85,13 @@ def _check_together(command: str, settings: Settings) -> None:
         raise StartupError("--input and --output are the same file. Name another for the results.")
     if command == "compare" and not settings.texts:
         raise StartupError("compare needs --texts, one or more files to score.")
-    if command == "compare" and bool(settings.against) == (settings.quantization != "none"):
+    other_weights = bool(settings.against) + (settings.quantization != "none")
+    if command == "compare" and other_weights > 1:
         raise StartupError("compare needs either --quantization or --against FOLDER, not both.")
+    if command == "compare" and not other_weights and settings.kv_cache_dtype == "auto":
+        raise StartupError(
+            "compare needs either --quantization or --against FOLDER, or else --kv_cache_dtype."
+        )
     if (settings.model_revision or settings.tokenizer_revision) and not settings.model_id:
         raise StartupError(
             "--model_revision and --tokenizer_revision choose what --model_id downloads. "

@@ -11,6 +11,7 @@ from ayaserver.backends.vllm.adapters import cpu_lora_flags, lora_flags
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.contract import MAX_LOGPROBS
 from ayaserver.errors import StartupError
+from ayaserver.formats.kv import VLLM_NAMES
 from ayaserver.logs import log
 from ayaserver.planning.plan import Plan
 from ayaserver.settings import Settings
@@ -65,7 +66,7 @@ def command_line(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> list
         "--served-model-name": settings.model_name,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": plan.dtype,
-        "--kv-cache-dtype": settings.kv_cache_dtype,
+        "--kv-cache-dtype": VLLM_NAMES.get(settings.kv_cache_dtype, settings.kv_cache_dtype),
         "--max-model-len": plan.max_model_len,
         "--max-num-seqs": plan.max_num_seqs,
         "--max-num-batched-tokens": plan.max_num_batched_tokens,

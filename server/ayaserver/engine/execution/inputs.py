@@ -13,10 +13,6 @@ from ayaserver.engine.scheduling.step import Chunk, Step
 from ayaserver.kernels.batch import Batch
 from ayaserver.sizes import KV_BLOCK_TOKENS
 
-# In a graph every token reads its whole context. Past this many tokens read again for a prefill,
-# plain launches, which read a context once, are faster.
-MAX_REREAD_TOKENS = 65536
-
 
 class PlainInputs:
     def __init__(self, max_running: int, table_blocks: int, device: torch.device) -> None:
@@ -28,17 +24,14 @@ class PlainInputs:
         """The tokens last sampled stay on the device, since the next step comes before the read."""
         self._last_tokens[: len(tokens)], self._last_rows = tokens, rows
 
-    def for_graph(self, step: Step) -> Step | None:
-        """A short prefill's tokens pass as so many decodes."""
-        reread = sum((chunk.num_tokens - 1) * chunk.end for chunk in step)
-        if reread > MAX_REREAD_TOKENS:
-            return None
-        if not reread:
+    def as_decodes(self, step: Step) -> Step:
+        """A short prefill's tokens pass as so many decodes, which share its earlier blocks."""
+        if all(chunk.num_tokens == 1 for chunk in step):
             return step
         return [Chunk(c.sequence, at, at + 1, False) for c in step for at in range(c.start, c.end)]
 
     def pack(self, shape: Shape, step: Step) -> Tensor:
-        tokens, sequences = shape
+        tokens, sequences, _ = shape
         packed = np.zeros(4 * shape.stride + sequences * self.table_blocks, np.int32)
         token_ids, positions, slot_mapping, query_starts = packed[: 4 * shape.stride].reshape(4, -1)
         block_tables = packed[4 * shape.stride :].reshape(sequences, self.table_blocks)
@@ -63,7 +56,7 @@ class PlainInputs:
         return torch.from_numpy(packed)
 
     def unpack(self, shape: Shape, packed: Tensor, step: Step) -> tuple[Tensor, Batch]:
-        tokens, sequences = shape
+        tokens, sequences, _ = shape
         ids, positions, slot_mapping, query_starts = packed[: 4 * shape.stride].view(4, -1)
         ids, padding = ids[:tokens], [1] * (sequences - len(step))
         batch = Batch(

@@ -25,7 +25,7 @@ class TreeInputs:
         self._widest, self._table_blocks, self._ids_device = widest, table_blocks, ids_device
         self.device = self._trees.device
 
-    def for_graph(self, step: Step) -> Step:
+    def as_decodes(self, step: Step) -> Step:
         return step
 
     def pack(self, shape: Shape, step: Step) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.formats import OwnFormat, format_of
 from ayaserver.formats.format import PackedFormat
+from ayaserver.formats.kv import KV_CODES
 from ayaserver.kernels.cases import Cases
 from ayaserver.kernels.checking.compare import check_kernel
 from ayaserver.kernels.packed import Matrix, is_float8
@@ -54,6 +55,7 @@ class DeviceKernels:
             device=torch.device(device),
             dtype=dtype,
             cache_blocks=_checked_blocks(plan, budget),
+            kv_codes=KV_CODES.get(plan.kv_cache_dtype),
             lora_rank=lora_rank,
             **widths,
         )
@@ -69,7 +71,7 @@ class DeviceKernels:
     @property
     def can_be_captured(self) -> bool:
         """The reference for attention takes its shapes from the host, which a graph cannot."""
-        return self.kernels.attention is not Kernels.attention
+        return self.kernels.has("attention")
 
     def check_kernels(self) -> None:
         attempt = self._attempt
@@ -80,7 +82,7 @@ class DeviceKernels:
         for name in NAMES:
             if name != "lora" or self._cases.lora_rank:
                 attempt(f"the {name} kernel", partial(self._adopt, name))
-        if self.kernels.dequantize is Kernels.dequantize:
+        if not self.kernels.has("dequantize"):
             self._portable = True
             attempt(
                 "the portable dequantize kernel", partial(self._adopt, "dequantize", portable=True)

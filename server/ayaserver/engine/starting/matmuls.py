@@ -14,16 +14,21 @@ from ayaserver.kernels.matmul.configs import configs
 from ayaserver.kernels.matmul.float8 import float8_ways
 from ayaserver.kernels.matmul.split_k import MatmulConfig
 from ayaserver.kernels.packed import Matrix, PackedMatrix, is_float8
-from ayaserver.kernels.suite import FLOAT8_TOKENS, TOKEN_BUCKETS, Kernels, Matmul, matmul_key
+from ayaserver.kernels.suite import (
+    FLOAT8_TOKENS,
+    TILED_BUCKETS,
+    TOKEN_BUCKETS,
+    Kernels,
+    Matmul,
+    matmul_key,
+)
 from ayaserver.kernels.target import target
-from ayaserver.logs import event, log
+from ayaserver.logs import event
 from ayaserver.sizes import MATMUL_TOKENS
 
 Shapes = Sequence[tuple[list[Matrix], bool]]  # matrices that are alike, and whether they are gated
 
 REPEATS = 4  # of a check, since a race need not show the first time
-SAMPLED_ROWS = 64
-MAX_DROPPED = 0.005  # of a matrix's norm; bfloat16 rounds away about half as much
 
 
 class MatmulChoice:
@@ -45,9 +50,8 @@ class MatmulChoice:
         tuning.prefer_blas(library)
         for matrices, gated in shapes:
             in_float8 = self._choose_float8(matrices, gated)
-            for tokens in (
-                tokens for tokens in TOKEN_BUCKETS if tokens <= FLOAT8_TOKENS or not in_float8
-            ):
+            buckets = TOKEN_BUCKETS + TILED_BUCKETS * isinstance(matrices[0], PackedMatrix)
+            for tokens in (each for each in buckets if each <= FLOAT8_TOKENS or not in_float8):
                 key = matmul_key(tokens, matrices[0], gated)
                 tune = partial(self._tune, matrices, gated, tokens)
                 worked = not portable and self._attempt(
@@ -59,8 +63,6 @@ class MatmulChoice:
                     )
         self._tuner.save()
         event(f"tuned {self._device}", blas=library, shapes_on_our_kernel=len(self._chosen))
-        if self._dtype == torch.float16 and target(self._device).drops_denormals:
-            warn_of_denormals([matrix for matrices, _ in shapes for matrix in matrices])
         return self._chosen
 
     def refine(self, shapes: Shapes, lora_rank: int, capture: Callable[[], tuning.Work]) -> None:
@@ -115,30 +117,14 @@ class MatmulChoice:
 
         tried = (
             self._attempt(f"the FP8 matmul {way}", partial(check, way), variant=f"for {key}")
-            for way in float8_ways(matrix)
+            for way in float8_ways(matrix, self._dtype)
         )
         sound = [way for way in tried if way]
-        for tokens in (*TOKEN_BUCKETS, tuning.LONG_TOKENS):
+        for tokens in (*TOKEN_BUCKETS, *TILED_BUCKETS, tuning.LONG_TOKENS):
             if sound and tokens > FLOAT8_TOKENS:
                 fastest = self._tuner.fastest(matrices, tokens, gated, sound)
                 self._chosen[matmul_key(tokens, matrix, gated)] = fastest
         return bool(sound)
-
-
-def warn_of_denormals(matrices: Sequence[Matrix]) -> None:
-    """Inputs are lifted out of an MI200's way, but weights that small are lost in any matmul."""
-    worst = 0.0
-    for matrix in matrices:
-        rows = slice(0, SAMPLED_ROWS)
-        sample = matrix.read(rows) if isinstance(matrix, PackedMatrix) else matrix[rows].float()
-        dropped = sample * (sample.abs() < torch.finfo(torch.float16).tiny)
-        worst = max(worst, float(dropped.norm() / sample.norm().clamp(min=1e-30)))
-    if worst > MAX_DROPPED:
-        log.warning(
-            "This card reads float16 values under 0.00006 as zero, which changes one of the "
-            "model's matrices by %.1f%%. Serve it with --dtype bfloat16.",
-            100 * worst,
-        )
 
 
 def _check_matmul(

@@ -8,9 +8,10 @@ import torch
 
 from ayaserver.contract import Sampling
 from ayaserver.engine.core import Engine
-from ayaserver.engine.execution.forward import Forward, Shape
+from ayaserver.engine.execution.forward import Forward, Shape, with_sharing
 from ayaserver.engine.execution.recorder import Recorder
 from ayaserver.engine.execution.runner import Runner
+from ayaserver.engine.execution.shared_prefixes import shared_prefixes
 from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.scheduling.step import Chunk, Step
 from ayaserver.engine.starting.device_kernels import DeviceKernels
@@ -92,15 +93,19 @@ def _capturing_short_steps(runner: Runner, plan: Plan) -> Callable[[], Callable[
 
 def _checked_graphs(runner: Runner, plan: Plan, sizes: list[int], two_streams: bool) -> Forward:
     graphs = Forward(runner.decoder, runner.inputs)
-    graphs.capture(Recorder(two_streams), [Shape(size, size) for size in sizes])
-    for size in sizes:
-        _check_replay(runner, plan, graphs, size)
+    shapes, usual = with_sharing([Shape(size, size) for size in sizes]), graphs.find_prefixes
+    graphs.capture(Recorder(two_streams), shapes)
+    for tokens, _, sharing in shapes:
+        graphs.find_prefixes = partial(shared_prefixes, least_saved=1) if sharing else lambda _: []
+        step = _step(runner, plan, tokens // 2) * 2 if sharing else _step(runner, plan, tokens)
+        _check_replay(runner, plan, graphs, step)
+    graphs.find_prefixes = usual
     return graphs
 
 
-def _check_replay(runner: Runner, plan: Plan, graphs: Forward, tokens: int) -> None:
+def _check_replay(runner: Runner, plan: Plan, graphs: Forward, step: Step) -> None:
     """Compare a graph with a plain launch of the same kernels on the same tokens."""
-    decoder, step = runner.decoder, _step(runner, plan, tokens)
+    decoder = runner.decoder
     for pool in decoder.kv_pools.values():
         pool.fill_with_noise(_blocks(plan))
     # The graph goes first, or it could read keys that it failed to store.

@@ -10,7 +10,7 @@ import torch
 
 from ayaserver.contract import Output, Sampling
 from ayaserver.engine.core import Engine
-from ayaserver.engine.execution.forward import Shape
+from ayaserver.engine.execution.forward import Shape, with_sharing
 from ayaserver.engine.execution.runner import Runner
 from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.speculation.budget import Costs
@@ -45,7 +45,7 @@ def start_speculation(
             )
         return None
     gpus = [each for name, each in runner.decoder.kernels.items() if is_gpu(torch.device(name))]
-    if any(getattr(each, name) is getattr(Kernels(), name) for each in gpus for name in TREE_NAMES):
+    if any(not each.has(name) for each in gpus for name in TREE_NAMES):
         log.warning("Going on more slowly without speculation: a kernel of it was left out.")
         return None
     speculator = trials.attempt(NAME, partial(_captured, runner, plan, limits))
@@ -76,7 +76,7 @@ def _captured(runner: Runner, plan: Plan, limits: Limits) -> Speculator:
     speculator = Speculator(runner, plan, limits)
     if recorder := runner.model.recorder:
         with on(runner.decoder.head.device):
-            speculator.model.capture(recorder, shapes(limits))
+            speculator.model.capture(recorder, with_sharing(shapes(limits)))
     return speculator
 
 

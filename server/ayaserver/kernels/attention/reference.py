@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ayaserver.kernels.attention.cache import KvCache, gather
 from ayaserver.kernels.batch import Batch, HeadNorm
 
 # Work is done in pieces of these sizes, so that it stays within the memory planned for the kernels.
@@ -18,16 +19,15 @@ def rope(
     qkv: Tensor,
     rotations: Tensor,
     interleaved: bool,
-    cache: Tensor,
+    cache: KvCache,
     batch: Batch,
-    norm: HeadNorm | None = None,
+    norm: HeadNorm | None,
 ) -> Tensor:
-    """Rotate queries and keys, store keys and values, and return the queries [rows, heads, dim].
+    """Rotate queries and keys, store keys and values, and return the queries [tokens, heads, dim].
 
     `rotations` is [positions, cosine and sine, dim / 2].
-    `cache` is [key and value, heads, blocks, tokens in a block, dim].
     """
-    _, kv_heads, _, _, dim = cache.shape
+    _, kv_heads, _, block_tokens, dim = cache.shape
     heads = qkv.view(len(qkv), -1, dim)
     cos, sin = rotations[batch.positions, None].unbind(2)
     pair_axis, pairs = (-1, (-1, 2)) if interleaved else (-2, (2, -1))
@@ -41,24 +41,26 @@ def rope(
     rotated = torch.stack((x * cos - y * sin, y * cos + x * sin), pair_axis).flatten(-2)
     rotated = rotated.to(qkv.dtype)
     entries = torch.stack((rotated[:, -kv_heads:], heads[:, -kv_heads:])).transpose(1, 2)
-    cache.flatten(2, 3).index_copy_(2, batch.slot_mapping.long(), entries)
+    cache[:, :, batch.slot_mapping // block_tokens, batch.slot_mapping % block_tokens] = entries
     return rotated[:, :-kv_heads].contiguous()
 
 
 def attention(
-    queries: Tensor, cache: Tensor, batch: Batch, scale: float, window: int | None
+    queries: Tensor, cache: KvCache, batch: Batch, scale: float, window: int | None
 ) -> Tensor:
-    """Causal attention over each sequence's cached keys and values: [rows, heads * dim]."""
+    """Causal attention over each sequence's cached keys and values: [tokens, heads * dim]."""
     block_tokens, out = cache.shape[3], torch.empty_like(queries)
     starts = list(accumulate(batch.query_lengths, initial=0))
     for first, *others in _alike(batch, block_tokens, window):
         if others:
-            at = torch.tensor([first, *others], device=cache.device)
+            at = torch.tensor([first, *others], device=queries.device)
             longest = max(batch.context_lengths[index] for index in (first, *others))
             out[at] = _attend_together(queries[at], cache, batch, at, longest, scale)
         else:
             rows, length = slice(*starts[first : first + 2]), batch.context_lengths[first]
-            blocks = cache.index_select(2, batch.block_tables[first, : -(-length // block_tokens)])
+            blocks = gather(
+                cache, batch.block_tables[first, : -(-length // block_tokens)], queries.dtype
+            )
             entries = _widened(blocks.flatten(2, 3)[:, :, :length])
             _attend_alone(queries[rows], entries, out[rows], scale, window or length)
     return out.flatten(1)
@@ -87,17 +89,15 @@ def _widened(entries: Tensor) -> Tensor:
 
 
 def _attend_together(
-    queries: Tensor, cache: Tensor, batch: Batch, at: Tensor, longest: int, scale: float
+    queries: Tensor, cache: KvCache, batch: Batch, at: Tensor, longest: int, scale: float
 ) -> Tensor:
     _, kv_heads, _, block_tokens, dim = cache.shape
-    wanted, last = torch.arange(longest, device=cache.device), batch.positions[at, None]
+    wanted, last = torch.arange(longest, device=queries.device), batch.positions[at, None]
     # A shorter sequence repeats its last token: the rest of a block may hold NaN.
     places = wanted.minimum(last)
-    slots = (
-        batch.block_tables[at].gather(1, places // block_tokens) * block_tokens
-        + places % block_tokens
-    )
-    entries = _widened(cache.flatten(2, 3).index_select(2, slots.flatten()))
+    blocks = batch.block_tables[at].gather(1, places // block_tokens)
+    slots = blocks * block_tokens + places % block_tokens
+    entries = _widened(gather(cache, slots.flatten(), queries.dtype, by_slot=True))
     keys, values = entries.unflatten(2, slots.shape).transpose(1, 2)
     rows = queries.view(len(at), kv_heads, -1, dim).to(keys)
     visible = (wanted <= last)[:, None, None]

@@ -4,6 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ayaserver.kernels.attention.cache import CodedCache, KvCache, cache_arguments
+from ayaserver.kernels.attention.codes import store
 from ayaserver.kernels.batch import Batch, HeadNorm
 
 
@@ -63,20 +65,24 @@ def _rotate(
         tl.store(target + at + DIM // 2, y * cos + x * sin, inside)
 
 
-@triton.jit(do_not_specialize=["head_slots"])
+@triton.jit(do_not_specialize=["head_blocks"])
 def _rope(
     qkv: tl.tensor,
     rotations: tl.tensor,
     positions: tl.tensor,
     slot_mapping: tl.tensor,
     queries: tl.tensor,
+    keys: tl.tensor,  # room for the rotated ones, on their way to an 8-bit cache
     cache: tl.tensor,
+    scales: tl.tensor,
     query_gains: tl.tensor,
     key_gains: tl.tensor,
     eps: float,
-    head_slots: int,
+    head_blocks: int,
     KV_HEADS: tl.constexpr,
     QUERIES_PER_KV: tl.constexpr,
+    BLOCK_TOKENS: tl.constexpr,
+    CODES: tl.constexpr,
     DIM: tl.constexpr,
     INTERLEAVED: tl.constexpr,
     GAIN_STRIDE: tl.constexpr,
@@ -98,24 +104,31 @@ def _rope(
         CENTERED=CENTERED,
     )  # fmt: skip
     key = qkv + (KV_HEADS * QUERIES_PER_KV + head) * DIM
-    kept = cache + (head * head_slots + slot) * DIM
+    value = key + KV_HEADS * DIM
+    key_slot = head * head_blocks * BLOCK_TOKENS + slot
+    value_slot = (KV_HEADS + head) * head_blocks * BLOCK_TOKENS + slot
+    rotated = cache + key_slot * DIM if CODES == "" else keys + (row * KV_HEADS + head) * DIM
     _rotate(
-        key, kept, cos, sin, gains=key_gains, first_head=head, HEADS=1,
+        key, rotated, cos, sin, gains=key_gains, first_head=head, HEADS=1,
         eps=eps, DIM=DIM, INTERLEAVED=INTERLEAVED, GAIN_STRIDE=GAIN_STRIDE, CENTERED=CENTERED,
     )  # fmt: skip
-    value = tl.load(key + KV_HEADS * DIM + dims, dims < DIM)
-    tl.store(cache + ((KV_HEADS + head) * head_slots + slot) * DIM + dims, value, dims < DIM)
+    if CODES == "":
+        tl.store(cache + value_slot * DIM + dims, tl.load(value + dims, dims < DIM), dims < DIM)
+    else:
+        store(value, cache + value_slot * (DIM // 2), scales + value_slot, DIM, CODES)
+        tl.debug_barrier()  # a word's two dimensions were rotated by other threads
+        store(rotated, cache + key_slot * (DIM // 2), scales + key_slot, DIM, CODES)
 
 
 def rope(
     qkv: Tensor,
     rotations: Tensor,
     interleaved: bool,
-    cache: Tensor,
+    cache: KvCache,
     batch: Batch,
-    norm: HeadNorm | None = None,
+    norm: HeadNorm | None,
 ) -> Tensor:
-    _, kv_heads, blocks, block_tokens, dim = cache.shape
+    _, kv_heads, _, _, dim = cache.shape
     heads = qkv.shape[1] // dim - 2 * kv_heads
     queries = qkv.new_empty(len(qkv), heads, dim)
     query_gains, key_gains, eps, centered = norm or (None, None, 0.0, False)
@@ -125,14 +138,12 @@ def rope(
         positions=batch.positions,
         slot_mapping=batch.slot_mapping,
         queries=queries,
-        cache=cache,
+        keys=qkv.new_empty(len(qkv), kv_heads, dim) if isinstance(cache, CodedCache) else None,
+        **cache_arguments(cache),
         query_gains=query_gains,
         key_gains=key_gains,
         eps=float(eps),
-        head_slots=blocks * block_tokens,
-        KV_HEADS=kv_heads,
         QUERIES_PER_KV=heads // kv_heads,
-        DIM=dim,
         INTERLEAVED=interleaved,
         GAIN_STRIDE=dim if norm and norm.key_gains.ndim == 2 else 0,
         CENTERED=centered,

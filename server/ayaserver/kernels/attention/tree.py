@@ -1,7 +1,7 @@
 """Attention for trees of draft tokens: a tree's nodes share one read of their context.
 
-A node sees the context, and of the tree only itself and its ancestors. As in decoding, the
-context is divided among programs. The last of them also takes the tree.
+A node sees the context, and of the tree only itself and its ancestors. As in decoding, the context
+is divided among programs. The last of them also takes the tree.
 """
 
 import torch
@@ -9,137 +9,128 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ayaserver.kernels.attention.paged import (
-    _merge,
-    empty_mix,
-    entries_of,
+from ayaserver.kernels.attention.cache import KvCache
+from ayaserver.kernels.attention.configs import in_stages
+from ayaserver.kernels.attention.parts import Parts
+from ayaserver.kernels.attention.shared import attend_to_prefixes
+from ayaserver.kernels.attention.softmax import (
+    begin,
+    finish,
+    head_of,
     mix,
     paged_arguments,
-    read_block,
+    read,
+    without_overflows,
 )
 from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.speculation.trees import NODES
 from ayaserver.kernels.target import cdiv, target
 
-MAX_PARTS = 16
+MAX_PIECES = 16
 
 
-@triton.jit(do_not_specialize=["tiles", "table_width", "head_blocks", "window"])
+@triton.jit(do_not_specialize=["tiles", "table_width", "head_blocks", "window", "row_parts"])
 def _attend_tree(
     queries: tl.tensor,
     cache: tl.tensor,
-    parts: tl.tensor,
+    scales: tl.tensor,
+    out: tl.tensor,
     log_sums: tl.tensor,
     positions: tl.tensor,
     slot_mapping: tl.tensor,
     ancestors: tl.tensor,
     query_starts: tl.tensor,
     block_tables: tl.tensor,
+    skipped: tl.tensor,
     tiles: int,
     table_width: int,
     head_blocks: int,
     window: int,
+    row_parts: int,
     scale: float,
     KV_HEADS: tl.constexpr,
     QUERIES_PER_KV: tl.constexpr,
     DIM: tl.constexpr,
     BLOCK_TOKENS: tl.constexpr,
+    CODES: tl.constexpr,
+    VENDOR: tl.constexpr,
     NODES: tl.constexpr,
     ROWS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
-    PADDED_DIM: tl.constexpr = max(triton.next_power_of_2(DIM), 16)
-    head, piece, pieces = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
+    kv_head, piece, pieces = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
     sequence, tile = tl.program_id(2) // tiles, tl.program_id(2) % tiles
-    first_row = tl.load(query_starts + sequence)
-    count = tl.load(query_starts + sequence + 1) - first_row
+    first_token = tl.load(query_starts + sequence)
+    count = tl.load(query_starts + sequence + 1) - first_token
     if tile * ROWS >= count * QUERIES_PER_KV:
         return
-    root = tl.load(positions + first_row)
-    first_block, end_block = (
-        tl.maximum(root - window + 1, 0) // BLOCK_TOKENS,
-        tl.cdiv(root, BLOCK_TOKENS),
-    )
+    root = tl.load(positions + first_token)
+    first_block = tl.maximum(root - window + 1, 0) // BLOCK_TOKENS
+    end_block = tl.cdiv(root, BLOCK_TOKENS)
+    if skipped is not None:
+        first_block = tl.maximum(first_block, tl.load(skipped + first_token))
     share = tl.cdiv(end_block - first_block + 1, pieces)  # the tree counts as a block
     first_block += piece * share
     end_block = tl.minimum(end_block, first_block + share)
 
-    rows, dims = tile * ROWS + tl.arange(0, ROWS), tl.arange(0, PADDED_DIM)[None, :]
-    nodes, offsets = rows // QUERIES_PER_KV, tl.arange(0, BLOCK_TOKENS)
-    vectors = ((first_row + nodes) * KV_HEADS + head) * QUERIES_PER_KV + rows % QUERIES_PER_KV
-    inside = (nodes < count)[:, None] & (dims < DIM)
-    query = tl.load(queries + vectors[:, None] * DIM + dims, inside, 0.0)
-    first_seen = tl.load(positions + first_row + nodes, nodes < count, 0)[:, None] - window + 1
-    keys, values = entries_of(cache, head, head_blocks, KV_HEADS, BLOCK_TOKENS * DIM)
-    in_block = offsets[:, None] * DIM + dims
-
-    best, total, mixed = empty_mix(ROWS, PADDED_DIM)
-    for block in range(first_block, end_block):
-        at = tl.load(block_tables + sequence * table_width + block).to(tl.int64) * (
-            BLOCK_TOKENS * DIM
+    local, offsets = tile * ROWS + tl.arange(0, ROWS), tl.arange(0, BLOCK_TOKENS)
+    nodes = local // QUERIES_PER_KV
+    rows = ((first_token + nodes) * KV_HEADS + kv_head) * QUERIES_PER_KV + local % QUERIES_PER_KV
+    query, state = begin(queries, rows, nodes < count, scale, DIM, CODES)
+    first_seen = tl.load(positions + first_token + nodes, nodes < count, 0)[:, None] - window + 1
+    head = head_of(cache, scales, kv_head, head_blocks, KV_HEADS, BLOCK_TOKENS, DIM)
+    for block in tl.range(first_block, end_block, num_stages=STAGES):
+        slot = tl.load(block_tables + sequence * table_width + block).to(tl.int64) * BLOCK_TOKENS
+        start = block * BLOCK_TOKENS
+        scores, values = read(
+            query, head, slot, offsets, offsets < root - start, DIM, CODES, VENDOR
         )
-        written = (offsets[:, None] < root - block * BLOCK_TOKENS) & (dims < DIM)
-        scores, value = read_block(query, keys, values, at, in_block, written)
-        if (block * BLOCK_TOKENS + BLOCK_TOKENS > root) | (
-            block * BLOCK_TOKENS < root + count - window
-        ):
-            places = block * BLOCK_TOKENS + offsets[None, :]
+        if (start + BLOCK_TOKENS > root) | (start < root + count - window):
+            places = start + offsets[None, :]
             scores = tl.where((places < root) & (places >= first_seen), scores, -float("inf"))
-        best, total, mixed = mix(scores, value, scale, best, total, mixed)
+        state = mix(state, query, scores, values)
 
     if piece == pieces - 1:
         others = tl.arange(0, NODES)
-        in_tree = (
-            tl.load(slot_mapping + first_row + others, others < count, 0).to(tl.int64)[:, None]
-            * DIM
-        )
-        stored = (others < count)[:, None] & (dims < DIM)
-        tree_key = tl.load(keys + in_tree + dims, stored, 0.0)
-        tree_value = tl.load(values + in_tree + dims, stored, 0.0)
-        # A wrong draft may overflow, and even a weight of 0 would spread that to the right ones.
-        tree_value = tl.where(tl.abs(tree_value) < float("inf"), tree_value, 0.0).to(query.dtype)
-        lines = tl.load(ancestors + first_row + nodes, nodes < count, 0)[:, None]
-        tree_places = tl.load(positions + first_row + others, others < count, 0)[None, :]
+        slots = tl.load(slot_mapping + first_token + others, others < count, 0).to(tl.int64)
+        tree_scores, tree_values = read(query, head, 0, slots, others < count, DIM, CODES, VENDOR)
+        lines = tl.load(ancestors + first_token + nodes, nodes < count, 0)[:, None]
+        tree_places = tl.load(positions + first_token + others, others < count, 0)[None, :]
         visible = ((lines >> others[None, :]) & 1 != 0) & (tree_places >= first_seen)
-        tree_scores = tl.dot(query, tree_key.T, input_precision="ieee")
         tree_scores = tl.where(visible, tree_scores, -float("inf"))
-        best, total, mixed = mix(tree_scores, tree_value, scale, best, total, mixed)
-
-    total = tl.maximum(total, 1e-30)  # a part may have had no blocks
-    vectors = vectors * pieces + piece
-    tl.store(log_sums + vectors, best + tl.log2(total), nodes < count)
-    tl.store(parts + vectors[:, None] * DIM + dims, mixed / total[:, None], inside)
+        # A wrong draft may overflow, and even a weight of 0 would spread that to the right ones.
+        state = mix(state, query, tree_scores, without_overflows(tree_values))
+    finish(state, out, log_sums, rows * row_parts + piece, nodes < count, DIM, CODES)
 
 
 def tree_attention(
-    queries: Tensor, cache: Tensor, batch: Batch, scale: float, window: int | None
+    queries: Tensor, cache: KvCache, batch: Batch, scale: float, window: int | None
 ) -> Tensor:
-    """Rows past the last tree are padding, and their results are arbitrary."""
-    _, kv_heads, _, _, dim = cache.shape
-    (rows, heads, _), card, sequences = (
-        queries.shape,
-        target(queries.device),
-        len(batch.query_lengths),
+    """Tokens past the last tree are padding, and their results are arbitrary."""
+    (tokens, heads, dim), card, kv_heads = queries.shape, target(queries.device), cache.shape[1]
+    sequences, is_small = len(batch.query_lengths), dim * queries.itemsize <= 256
+    rows, stages = (
+        64 if is_small and not card.is_radeon else 32,
+        3 if card.is_roomy and is_small else 1,
     )
-    queries_per_kv, is_small = heads // kv_heads, dim * queries.itemsize <= 256
-    tile = 64 if is_small and not card.is_radeon else 32
-    tiles = cdiv(max(batch.query_lengths) * queries_per_kv, tile)
-    pieces = min(cdiv(4 * card.processors, sequences * kv_heads), MAX_PARTS)
-    parts = queries.new_empty(rows * heads, pieces, dim, dtype=torch.float32)
-    log_sums, out = parts.new_empty(rows * heads, pieces), torch.empty_like(queries)
-    _attend_tree[(kv_heads, pieces, sequences * tiles)](
-        **paged_arguments(queries, cache, batch, scale, window),
-        parts=parts,
-        log_sums=log_sums,
+    tiles = cdiv(max(batch.query_lengths) * heads // kv_heads, rows)
+    pieces = min(cdiv(4 * card.processors, sequences * kv_heads), MAX_PIECES)
+    parts, out = Parts(queries, batch, tokens, pieces), torch.empty_like(queries)
+    arguments = paged_arguments(queries, cache, batch, scale, window)
+    attend_to_prefixes(queries, cache, arguments, parts)
+    _attend_tree[(kv_heads, parts.pieces, sequences * tiles)](
+        **arguments,
+        **parts.arguments(),
         slot_mapping=batch.slot_mapping,
         ancestors=batch.ancestors,
+        query_starts=batch.query_starts,
+        skipped=parts.skipped,
         tiles=tiles,
         NODES=NODES,
-        ROWS=tile,
+        ROWS=rows,
         num_warps=8 if card.is_radeon else 4,
-        num_stages=3 if card.is_roomy and is_small else 1,
+        **in_stages(stages, cache),
         **card.matrix_options,
     )
-    _merge[(rows * heads,)](
-        parts, log_sums, out, count=pieces, DIM=dim, MAX_PARTS=MAX_PARTS, num_warps=1
-    )
+    parts.merge(out, warps=1)
     return out.flatten(1)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ayaserver.kernels.attention.cache import KvCache, gather
 from ayaserver.kernels.batch import Batch, members
 
 
 def tree_attention(
-    queries: Tensor, cache: Tensor, batch: Batch, scale: float, window: int | None
+    queries: Tensor, cache: KvCache, batch: Batch, scale: float, window: int | None
 ) -> Tensor:
     """A node sees its sequence's context, and itself and its ancestors: [tokens, heads * dim]."""
     assert batch.ancestors is not None
@@ -26,8 +27,8 @@ def tree_attention(
         if end <= start:
             break
         root, length = places[start], places[start] + end - start
-        entries = cache.index_select(
-            2, batch.block_tables[index, : -(-length // block_tokens)]
+        entries = gather(
+            cache, batch.block_tables[index, : -(-length // block_tokens)], queries.dtype
         ).flatten(2, 3)
         entries[:, :, root:length].nan_to_num_(0, 0, 0)  # a wrong draft may overflow
         first = max(root + 1 - (window or length), 0)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ayaserver.formats import DENSE
+from ayaserver.formats.kv import FP8, INT8
 from ayaserver.formats.nf4 import NF4
 from ayaserver.formats.packing import BYTES, FLOAT8, NIBBLES, NIBBLES_WITH_ZEROS, STRIP
 from ayaserver.hardware.cards import lds_bytes
@@ -25,6 +26,7 @@ AMD_SHARED_BYTES = lds_bytes("gfx90a")  # the least of any card
 # For AMD, Triton builds these anew once the cache passes 2 GiB, as a real one nearly always does.
 CACHE_NAMES = ("rope", "attention", "tree_attention")
 LARGE_CACHE_BLOCKS = 2**13 + 1  # of 256 KiB; pages that are never touched take no memory
+KV_CODES = INT8, FP8
 # Between them, these take every path through the kernels that read weights. None is dense.
 PACKINGS = {
     packing.name if packing else DENSE.name: packing
@@ -126,6 +128,11 @@ def _runs(
         if large_cache and name in CACHE_NAMES:
             large = replace(cases, cache_blocks=LARGE_CACHE_BLOCKS)
             yield f"{name} (a cache past 2 GiB)", partial(kernel, large, name)
+        for codes in KV_CODES if name in CACHE_NAMES else ():
+            coded = replace(
+                cases, kv_codes=codes, cache_blocks=2 * LARGE_CACHE_BLOCKS * large_cache
+            )
+            yield f"{name} (an {codes.name} cache)", partial(kernel, coded, name)
     for quantization, packing in PACKINGS.items():
         cases = replace(cases, packing=packing)
         yield f"dequantize ({quantization})", partial(kernel, cases, "dequantize")
@@ -134,6 +141,6 @@ def _runs(
                 run = partial(matmul, cases, replace(config, splits=3), tokens - 3)
                 yield f"matmul ({quantization}, {config})", run
         if is_float8(matrix := cases.matrix(128, 128)) and cases.dtype.itemsize == 2:
-            for way in float8_ways(matrix):
+            for way in float8_ways(matrix, cases.dtype):
                 if isinstance(way, Float8Config):
                     yield f"float8 ({quantization}, {way})", partial(long_matmul, cases, way)

@@ -3,11 +3,10 @@
 from ayaserver.kernels.matmul.split_k import MatmulConfig
 from ayaserver.kernels.packed import Matrix, PackedMatrix
 from ayaserver.kernels.target import target
+from ayaserver.sizes import MATMUL_TOKENS
 
 # By code (None is dense) and tokens: outputs, strips, warps and stages.
 # From 64 tokens on a dense matrix, none that was tried made a step faster than torch's matmul does.
-# Only NF4, whose sums are scaled after each strip, may take one strip an iteration. For the others,
-# Triton 3.6 would unpack the next weights into registers that Hopper is still multiplying.
 _ROOMY: dict[str | None, dict[int, list[tuple[int, int, int, int]]]] = {
     None: {16: [(64, 2, 4, 4)], 32: [(64, 2, 4, 4)], 64: [], 128: []},
     "int8": {16: [(64, 2, 4, 3)], 32: [(64, 2, 4, 3)], 64: [(64, 2, 4, 3)], 128: [(128, 2, 8, 3)]},
@@ -30,6 +29,8 @@ _ROOMY: dict[str | None, dict[int, list[tuple[int, int, int, int]]]] = {
         128: [(128, 2, 8, 3)],
     },
 }
+# For steps of several tiles: each unpacked weight serves twice as many tokens.
+_ROOMY_WIDE = 256, 128, 1, 8, 4
 # For AMD's matrix cores, by tokens. A wavefront has weights of its own, so that they stay
 # in its registers and are unpacked once. `python -m benchmarks.amd` shows what they cost.
 # At 64 tokens, one strip in two stages makes Triton 3.6 leave out one of gfx942's wait states.
@@ -56,6 +57,9 @@ def configs(matrix: Matrix, tokens: int, portable: bool = False) -> list[MatmulC
         matrix.packing if isinstance(matrix, PackedMatrix) else None,
         target(matrix.device),
     )
+    if tokens > MATMUL_TOKENS:
+        wide = [MatmulConfig(*_ROOMY_WIDE, portable=portable)] * card.is_roomy
+        return [*wide, *configs(matrix, MATMUL_TOKENS, portable)] if packing else []
     if card.is_roomy:
         options = _ROOMY[packing.code if packing else None][tokens]
     elif card.is_cdna and packing:

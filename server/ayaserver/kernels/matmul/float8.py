@@ -17,6 +17,7 @@ from ayaserver.kernels.packed import PackedMatrix
 from ayaserver.kernels.target import cdiv, next_power_of_2, target
 
 DEPTH = tl.constexpr(128)  # columns for one iteration of the loop
+LEAST_SCALE = tl.constexpr(1e-20)  # for a block of zeros, whose own may be 0
 BAND = tl.constexpr(16)  # tiles of the input that stay in the cache while the weights pass
 
 
@@ -55,6 +56,7 @@ def _multiply(
     GATED: tl.constexpr,
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     band, place = (
         tl.program_id(0) // (BAND * tl.cdiv(height, OUTPUTS)),
@@ -73,14 +75,20 @@ def _multiply(
     weights += rows[:, None] * width + tl.arange(0, DEPTH)
     # With the weights on the left, a lane needs only a few of a group's scales.
     total = tl.zeros((OUTPUTS, INPUTS) if GROUP else (INPUTS, OUTPUTS), tl.float32)
-    for first in range(0, width, DEPTH):
-        vectors, block = tl.load(x + first), tl.load(weights + first)
-        if GROUP:
-            factors = tl.load(scales + first // GROUP * height + rows)
-            total += tl.dot(block, vectors.T) * factors[:, None]
-        else:
-            total = tl.dot(vectors, block.T, total)
-    total = total.T if GROUP else total * tl.load(scales + rows)
+    if GROUP:
+        # The sums are kept in units of the present scale, so that they need no second set of
+        # registers. Triton loads scales ahead only if the loop itself asks for stages.
+        unit = tl.full((OUTPUTS,), 1.0, tl.float32)
+        for first in tl.range(0, width, DEPTH, num_stages=STAGES):
+            vectors, block = tl.load(x + first), tl.load(weights + first)
+            scale = tl.load(scales + first // GROUP * height + rows)
+            scale = tl.where(tl.abs(scale) < LEAST_SCALE, LEAST_SCALE, scale)
+            total, unit = tl.dot(block, vectors.T, total * (unit / scale)[:, None]), scale
+        total = total.T * unit
+    else:
+        for first in range(0, width, DEPTH):
+            total = tl.dot(tl.load(x + first), tl.load(weights + first).T, total)
+        total *= tl.load(scales + rows)
     total *= tl.load(input_scales + used)[:, None]
 
     if GATED:
@@ -116,6 +124,7 @@ class Float8Config:
             GATED=gated,
             INPUTS=self.inputs,
             OUTPUTS=self.outputs,
+            STAGES=self.stages,
             num_warps=self.warps,
             num_stages=self.stages,
         )
@@ -135,7 +144,7 @@ class LibraryMatmul:
         return swiglu(result) if gated else result
 
 
-def float8_ways(matrix: PackedMatrix) -> list[Float8Config | LibraryMatmul]:
+def float8_ways(matrix: PackedMatrix, dtype: torch.dtype) -> list[Float8Config | LibraryMatmul]:
     """None, if the card or the matrix's shape needs 16-bit activations."""
     card, group = target(matrix.device), matrix.packing.group
     if not card.float8 or matrix.shape[1] % DEPTH.value or (group or 0) % DEPTH.value:
@@ -143,11 +152,13 @@ def float8_ways(matrix: PackedMatrix) -> list[Float8Config | LibraryMatmul]:
     # The first is for long steps. The others have more programs, for short ones.
     if not card.is_roomy:
         sizes = [(128, 128, 8, 2), (64, 32, 2, 2)]
-    elif group:  # each iteration's sums need registers of their own
-        sizes = [(128, 64, 4, 3), (64, 64, 4, 6)]
+    elif group:  # two programs share a processor, so one scales its sums while the other multiplies
+        sizes = [(128, 128, 4, 3), (128, 64, 4, 4), (64, 64, 4, 6)]
     else:
         sizes = [(128, 256, 8, 3), (64, 64, 4, 6), (64, 32, 4, 8)]
-    return [*(Float8Config(*each) for each in sizes), *([] if group else [LibraryMatmul()])]
+    # On ROCm, torch's own gives only bfloat16.
+    has_library = not group and (card.vendor != "hip" or dtype == torch.bfloat16)
+    return [*(Float8Config(*each) for each in sizes), *[LibraryMatmul()] * has_library]
 
 
 def _rounded(x: Tensor, matrix: PackedMatrix) -> tuple[Tensor, Tensor]:

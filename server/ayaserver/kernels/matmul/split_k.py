@@ -3,6 +3,9 @@
 Such a matmul only streams weights, so it needs many programs in flight. Where the matrix has too
 few rows for that, its columns are split too. The last program to finish a tile adds the parts in
 a fixed order, so results repeat exactly and no second kernel is needed.
+
+A step of some hundred tokens is taken in tiles of tokens too. That is slower than a library's
+matmul, but saves expanding a quantized matrix first.
 """
 
 from dataclasses import dataclass
@@ -47,6 +50,14 @@ def _load_scales(places: tl.tensor) -> tl.tensor:
     return tl.load(places).to(tl.float32, bitcast=True)
 
 
+@triton.jit
+def _scaled(block: tl.tensor, scales: tl.tensor) -> tl.tensor:
+    """A scale may be too small for float16."""
+    return (block * (scales.to(block.dtype) if block.dtype == tl.bfloat16 else scales)).to(
+        block.dtype
+    )
+
+
 @triton.jit(do_not_specialize=["count", "gated"])
 def _matmul(
     x: tl.tensor,
@@ -67,6 +78,7 @@ def _matmul(
     VENDOR: tl.constexpr,
     INPUTS_FIRST: tl.constexpr,
     UNROLLED: tl.constexpr,
+    WAITS: tl.constexpr,
     PIECE: tl.constexpr,  # columns for one load and one matmul
     UNPACK: tl.constexpr = None,  # this and the rest describe a packed matrix
     BITS: tl.constexpr = 0,
@@ -78,13 +90,15 @@ def _matmul(
     TOGETHER: tl.constexpr = 0,
 ) -> None:
     HALF: tl.constexpr = OUTPUTS // 2
+    # Scaling the sums takes fewer instructions than scaling the weights, but twice the registers.
+    SCALES_SUMS: tl.constexpr = GROUP != 0 and INPUTS <= 128
     split, tile, splits = tl.program_id(0), tl.program_id(1), tl.num_programs(0)
     # A tile takes rows from both halves of the matrix, so a gate meets its own up projection.
     middle, local = tl.cdiv(height, 2), tl.arange(0, OUTPUTS)
     rows = tl.minimum(tile * HALF + local % HALF + local // HALF * middle, height - 1)
-    inputs = tl.arange(0, INPUTS)
-    used = inputs[:, None] < count
-    x += inputs[:, None] * width
+    first_input, inputs = tl.program_id(2) * INPUTS, tl.arange(0, INPUTS)
+    used = inputs[:, None] < count - first_input
+    x += (first_input + inputs[:, None]) * width
 
     steps = tl.cdiv(width, 64 * STRIPS)
     if BITS:
@@ -105,9 +119,13 @@ def _matmul(
                     at = scales + (group_of(strip, offset % 64 // PIECE, GROUP) * height + rows)
                 words = pieces[offset % 64 // PIECE]
                 block = unpack_piece(words, at, UNPACK, ZEROS, TOGETHER, vectors.dtype, VENDOR)
-                if GROUP == 0:
+                if GROUP != 0 and not SCALES_SUMS:
+                    block = _scaled(block, _load_scales(at)[:, None])
+                if not SCALES_SUMS:
                     total = _multiply(block, vectors, total, INPUTS_FIRST)
-                else:  # scaling the sums takes fewer instructions than scaling the weights
+                    if WAITS:  # any use of the sums makes Triton wait for them
+                        total = tl.inline_asm_elementwise("", "=r,0", [total], tl.float32, True, 1)
+                else:
                     sums = _multiply(block, vectors, sums, INPUTS_FIRST)
                     if (offset + PIECE) % min(GROUP, 64 * STRIPS) == 0:
                         total += sums * _load_scales(at).expand_dims(ACROSS)
@@ -124,25 +142,26 @@ def _matmul(
         total *= _load_scales(scales + rows).expand_dims(ACROSS)
     result = total if INPUTS_FIRST else total.T
     if input_scales is not None:
-        result *= tl.load(input_scales + inputs[:, None], used, 0.0)
+        result *= tl.load(input_scales + first_input + inputs[:, None], used, 0.0)
     if splits > 1:
-        slots = parts + (tile * splits * count + inputs[:, None]) * OUTPUTS + local
+        own, count = tl.program_id(2) * tl.num_programs(1) + tile, tl.minimum(count, INPUTS)
+        slots = parts + (own * splits * count + inputs[:, None]) * OUTPUTS + local
         tl.store(slots + split * count * OUTPUTS, result, used)
         tl.debug_barrier()  # one thread announces the stores of all
-        if tl.atomic_add(arrivals + tile, 1, sem="acq_rel") < splits - 1:
+        if tl.atomic_add(arrivals + own, 1, sem="acq_rel") < splits - 1:
             return
-        tl.store(arrivals + tile, 0)
+        tl.store(arrivals + own, 0)
         result = tl.zeros_like(result)
         if UNROLLED:  # all loads at once, which takes more registers than AMD's loop can spare
             for part in tl.static_range(MAX_SPLITS):
-                stored = inputs[:, None] < tl.where(part < splits, count, 0)
+                stored = used & (part < splits)
                 result += tl.load(slots + part * count * OUTPUTS, stored, 0.0, cache_modifier=".cg")
         else:
             for part in range(splits):
                 result += tl.load(slots + part * count * OUTPUTS, used, 0.0, cache_modifier=".cg")
 
     first, second = result.reshape(INPUTS, 2, HALF).permute(0, 2, 1).split()
-    outputs = tile * HALF + tl.arange(0, HALF)
+    inputs, outputs = first_input + inputs, tile * HALF + tl.arange(0, HALF)
     if gated:
         gate_times_up = first * tl.sigmoid(first) * second
         tl.store(out + inputs[:, None] * middle + outputs, gate_times_up, used & (outputs < middle))
@@ -156,7 +175,7 @@ def _matmul(
 class MatmulConfig:
     """One way to run the kernel. All but `splits` are compiled in."""
 
-    inputs: int  # the most tokens
+    inputs: int  # tokens for one program
     outputs: int  # rows of the matrix for one program
     strips: int  # of 64 columns, for one iteration of the loop
     warps: int
@@ -181,9 +200,14 @@ class MatmulConfig:
             x, input_scales = lift(x)
         out = x.new_empty(len(x), height // 2 if gated else height)
         # Without splits the parts go unused, but the kernel still takes a pointer.
-        floats = len(x) * tiles * self.outputs * self.splits if self.splits > 1 else 4
+        token_tiles = cdiv(len(x), self.inputs)
+        floats = (
+            min(len(x), self.inputs) * token_tiles * tiles * self.outputs * self.splits
+            if self.splits > 1
+            else 4
+        )
         stream = torch.cuda.current_stream(device) if x.is_cuda else None
-        _matmul[(self.splits, tiles)](
+        _matmul[(self.splits, tiles, token_tiles)](
             x=x,
             input_scales=input_scales,
             out=out,
@@ -200,7 +224,9 @@ class MatmulConfig:
             STAGES=self.stages,
             VENDOR="" if self.portable else card.vendor,
             INPUTS_FIRST=card.is_cdna and self.inputs > 16,
-            UNROLLED=not card.is_cdna,
+            UNROLLED=not card.is_cdna and self.inputs <= 128,
+            # Triton 3.6 would unpack the next strip into registers that Hopper still reads.
+            WAITS=card.is_roomy and self.strips == 1,
             PIECE=piece_of(matrix, self.strips),
             **card.matrix_options,
             num_warps=self.warps,

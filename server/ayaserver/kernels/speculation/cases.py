@@ -13,11 +13,10 @@ PARENTS = [0, 0, 0, 1, 2, 4, 1, 5, *range(7, NODES - 1)]
 LINE = [0, 2, 4, 5, *range(7, NODES)]  # its longest
 
 
-def tree_batch(device: torch.device, cache_blocks: int = 0) -> Batch:
+def tree_batch(device: torch.device) -> Batch:
     """Trees in a short context, across a block's edge, alone, on an edge, and then padding."""
     counts, roots = [3, 19, 1, 2], [1, 120, 191, 64]
     tables = torch.randperm(20, generator=torch.Generator().manual_seed(0)).view(5, -1)
-    tables += max(cache_blocks - tables.numel(), 0)
     _, _, lines, depths, nodes = _tree()
     rows = [
         (
