@@ -97,12 +97,11 @@ class Policy(Generic[C]):
     def level(self, sequence: C) -> float:
         return -math.inf if sequence is self.boosted else sequence.sampling.priority
 
-    def line(self, waiting: Iterable[C], running: Collection[C]) -> list[C]:
+    def line(self, waiting: Iterable[C], running: Running[C]) -> list[C]:
         """The sequence that most deserves to run, and then those that may pass it in a full engine.
 
         If the first can preempt nobody, others can only take a slot from their own key's requests.
         """
-        running = _counted(running)
         largest: dict[Share, int] = {}
         for (share, _), count in running.of_request.items():
             if count > largest.get(share, 1):
@@ -121,24 +120,23 @@ class Policy(Generic[C]):
         return max(running, key=lambda sequence: self._rank(sequence, running))
 
     def preempted_by(
-        self, newcomer: C, running: Collection[C], spared: Collection[C] = ()
+        self, newcomer: C, running: Running[C], spared: Collection[C] = ()
     ) -> C | None:
         """The sequence to preempt for `newcomer`, if there is one."""
-        counted = _counted(running)
-        level, of_key, of_request, _ = self._rank(newcomer, counted)
+        level, of_key, of_request, _ = self._rank(newcomer, running)
 
         def is_preempted(other: C) -> bool:
             if (other_level := self.level(other)) != level:
                 return other_level > level
             # With a lead of only one, the two would swap for ever.
             if other.sampling.key != newcomer.sampling.key:
-                return counted.of_share[share_of(other)] > of_key + 1
+                return running.of_share[share_of(other)] > of_key + 1
             return (
-                counted.of_request.get((share_of(other), other.sampling.group), 0) > of_request + 1
+                running.of_request.get((share_of(other), other.sampling.group), 0) > of_request + 1
             )
 
         candidates = (other for other in running if is_preempted(other) and other not in spared)
-        return max(candidates, key=lambda other: self._rank(other, counted), default=None)
+        return max(candidates, key=lambda other: self._rank(other, running), default=None)
 
     def note_preemption(self, sequence: C) -> None:
         """Work that is lost again and again does not count as service."""
@@ -180,10 +178,6 @@ class Policy(Generic[C]):
         share = share_of(sequence)
         of_request = running.of_request.get((share, sequence.sampling.group), 0)
         return self.level(sequence), running.of_share.get(share, 0), of_request, sequence.arrived
-
-
-def _counted(running: Collection[C]) -> Running[C]:
-    return running if isinstance(running, Running) else Running(running)
 
 
 def _count(counts: Counter[Any], name: object, change: int) -> None:

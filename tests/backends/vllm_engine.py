@@ -76,13 +76,10 @@ class Engine:
         rows = {name: row for row, name in enumerate(chosen)}
         sampled = [[token] for token in chosen.values()]
         nans = {name: int(name in self.overflowing) for name in rows}
-        output = ModelRunnerOutput(
-            req_ids=list(rows),
-            req_id_to_index=rows,
-            sampled_token_ids=sampled,
-            num_nans_in_logits=nans,
-        )
-        self._under_way = step, output
+        results = {"req_ids": list(rows), "sampled_token_ids": sampled, "num_nans_in_logits": nans}
+        if "req_id_to_index" in ModelRunnerOutput.__annotations__:  # before 0.36
+            results["req_id_to_index"] = rows
+        self._under_way = step, ModelRunnerOutput(**results)
 
     def run_until(self, condition):
         deadline = time.monotonic() + 100

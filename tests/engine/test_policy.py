@@ -9,7 +9,7 @@ import pytest
 
 from ayaserver.contract import Sampling
 from ayaserver.engine.scheduling.sequence import Sequence
-from ayaserver.policy import BOOST_TOKENS, Policy, cpu_logits_budget
+from ayaserver.policy import BOOST_TOKENS, Policy, Running, cpu_logits_budget
 from benchmarks.scheduling import OWNERS, crowded
 from tests.support.engine import make_engine, random_prompt
 from tests.support.scheduling import PATIENCE_STEPS, Bench
@@ -135,11 +135,11 @@ def test_the_engine_gives_an_urgent_request_its_first_token_within_three_steps(t
 def test_a_capped_request_leaves_its_other_slots_to_later_ones():
     bench, policy, running = Bench(slots=16), Policy(most_running=cpu_logits_budget(256_000)), []
     waiting = [bench.add(group="many") for _ in range(20)] + [bench.add(group="later", priority=1)]
-    while line := policy.line(waiting, running):
+    while line := policy.line(waiting, Running(running)):
         waiting.remove(line[0])
         running.append(line[0])
     assert Counter(each.sampling.group for each in running) == {"many": 8, "later": 1}
-    assert policy.line(waiting, running[1:]) == waiting[:1]
+    assert policy.line(waiting, Running(running[1:])) == waiting[:1]
 
 
 @pytest.mark.parametrize("neighbours", [False, True], ids=["alone", "its priority is served"])

@@ -10,7 +10,7 @@ from typing import Any
 
 from ayaserver.backends.vllm.internals import Internals
 from ayaserver.contract import Sampling
-from ayaserver.policy import Policy, cpu_logits_budget
+from ayaserver.policy import Policy, Running, cpu_logits_budget
 
 
 class _Sequence:
@@ -21,7 +21,6 @@ class _Sequence:
         owner = request.sampling_params.extra_args["owner"]
         self.sampling = Sampling(max_tokens=0, priority=request.priority, **owner)
         self.arrived = time.monotonic()
-        self.passed_over_since: float | None = None
         self.ended = False
 
     @property
@@ -55,13 +54,15 @@ class PolicyScheduler:
         chosen = self._choose([sequences[request.request_id] for request in waiting])
         with vllm.only_waiting([sequence.request for sequence in chosen]):
             step = schedule()
+        for name in step.preempted_req_ids & sequences.keys():
+            self._policy.note_preemption(sequences[name])
         served = (sequences[name] for name in step.num_scheduled_tokens)
         self._policy.age(served, sequences.values())
         return step
 
     def _choose(self, waiting: list[_Sequence]) -> list[_Sequence]:
         vllm = self._vllm
-        running = [self._sequences[request.request_id] for request in vllm.running]
+        running = Running(self._sequences[request.request_id] for request in vllm.running)
         chosen: list[_Sequence] = []
         tokens = 0
         while waiting and tokens < vllm.step_tokens:
@@ -84,14 +85,14 @@ class PolicyScheduler:
         return chosen
 
     def _make_room(
-        self, sequence: _Sequence, running: list[_Sequence], chosen: list[_Sequence]
+        self, sequence: _Sequence, running: Running[_Sequence], chosen: list[_Sequence]
     ) -> bool:
         if other := self._policy.preempted_by(sequence, running, chosen):
             self._preempt(other, running)
         return other is not None
 
     def _clear_the_step_for(
-        self, sequence: _Sequence, running: list[_Sequence], chosen: list[_Sequence]
+        self, sequence: _Sequence, running: Running[_Sequence], chosen: list[_Sequence]
     ) -> None:
         """vLLM serves running prompts first, so a long one would leave no tokens for `sequence`."""
         level = self._policy.level
@@ -100,6 +101,6 @@ class PolicyScheduler:
             if behind >= self._vllm.step_tokens and other not in chosen:
                 self._preempt(other, running)
 
-    def _preempt(self, sequence: _Sequence, running: list[_Sequence]) -> None:
+    def _preempt(self, sequence: _Sequence, running: Running[_Sequence]) -> None:
         running.remove(sequence)
         self._vllm.preempt(sequence.request)
