@@ -19,10 +19,12 @@ def describe() -> dict:
     if child.returncode:
         raise SystemExit("The card could not be measured: see the error above.")
     packages = ("torch", "triton", "transformers", "vllm", "bitsandbytes")
-    versions = {
-        name: found.version for name in packages for found in metadata.distributions(name=name)
-    }
+    versions = {name: metadata.version(name) for name in packages if _is_installed(name)}
     return json.loads(output.splitlines()[-1]) | {"versions": versions}
+
+
+def _is_installed(package: str) -> bool:
+    return bool(list(metadata.distributions(name=package)))
 
 
 class MemoryWatch:
