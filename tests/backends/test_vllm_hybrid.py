@@ -19,7 +19,11 @@ from tests.support.vllm import ON_CARD, needs_vllm
 pytestmark = [needs_vllm, pytest.mark.skipif(not ON_CARD, reason="needs a card with FP8")]
 
 NAMES = ["qwen3-27b", "publishers/llm/models/qwen3-27b"]
-FLAGS = ["--max-model-len", "2048", "--gpu-memory-utilization", "0.1", "--max-num-seqs", "4", "--max-num-batched-tokens", "2048", "--kv-cache-dtype", "fp8", "--block-size", "64", "--attention-backend", "TRITON_ATTN", "--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--exclude-tools-when-tool-choice-none", "--default-chat-template-kwargs", '{"enable_thinking":false}', "--tool-call-parser", "qwen3_coder", "--trust-remote-code", "--language-model-only", "--skip-mm-profiling"]
+FLAGS = """--max-model-len 2048 --gpu-memory-utilization 0.1 --max-num-seqs 4
+--max-num-batched-tokens 2048 --kv-cache-dtype fp8 --block-size 64 --attention-backend TRITON_ATTN
+--reasoning-parser qwen3 --enable-auto-tool-choice --exclude-tools-when-tool-choice-none
+--default-chat-template-kwargs {"enable_thinking":false} --tool-call-parser qwen3_coder
+--trust-remote-code --language-model-only --skip-mm-profiling"""
 # For a quick start, without FlashInfer, on a card that other tests share.
 QUICK = "--enforce-eager", "--gdn-prefill-backend=triton", f"--kv-cache-memory-bytes={2**28}"
 NO_TUNING = {"VLLM_TRITON_FORCE_FIRST_CONFIG": "1", "TORCH_COMPILE_DISABLE": "1"}
@@ -58,7 +62,7 @@ def test_their_flags_serve_a_hybrid_model(tmp_path):
     expected = logits.log_softmax(-1)[range(99), prompt[1:]]
 
     program = [sys.executable, "-P", "-m", "ayaserver.commands.as_vllm", "serve", tmp_path]
-    flags = "--served-model-name", *NAMES, *FLAGS, *QUICK
+    flags = "--served-model-name", *NAMES, *FLAGS.split(), *QUICK
     with running_server(None, *flags, program=program, env=NO_TUNING) as server:
         api = Api(server)
         assert "using the vllm backend" in server.log()
