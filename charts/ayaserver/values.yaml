@@ -1,9 +1,13 @@
 # Start from a preset in models/. A null means "worked out by the chart", as described beside it.
 
-# KServe's deployment mode: Standard or Knative. It cannot change after installation.
+# Standard or Knative make an InferenceService in that deployment mode, which cannot change after
+# installation. LLMInferenceService makes an object of that kind.
 mode: Standard
 
-# The InferenceService's name. Empty: the release's name.
+# Whether the gateway serves the model, or only pods can reach it. Null: if server has a key.
+public: null
+
+# The service's name. Empty: the release's name.
 fullnameOverride: ""
 # Allow a name plus namespace of over 52 characters, where KServe's domainTemplate does not join them.
 allowLongHost: false
@@ -16,7 +20,7 @@ image:
   pullPolicy: IfNotPresent
 
 model:
-  # What clients send as "model". Empty: the InferenceService's name.
+  # What clients send as "model". Empty: the service's name.
   name: ""
   # s3://BUCKET/FOLDER, pvc://CLAIM/FOLDER, hf://OWNER/NAME[:REVISION], or another KServe URI.
   storageUri: ""
@@ -28,8 +32,8 @@ model:
   # auto: the server, unless other values need KServe, as a serviceAccountName without secretName does.
   downloader: auto
 
-# LoRA adapters, each with a name and a storageUri: pvc://CLAIM/FOLDER, hf://OWNER/NAME, or a folder
-# inside model.storageUri.
+# LoRA adapters, each with a name and a storageUri: pvc://CLAIM/FOLDER, hf://OWNER/NAME[:REVISION],
+# or a folder inside model.storageUri.
 adapters: []
 
 server:
@@ -46,6 +50,10 @@ server:
   tensorParallelSize: 1
   # The longest prompt plus answer, in tokens. Null: the model's own.
   maxModelLen: null
+  # auto, fp8 or int8. The last two hold about twice the tokens.
+  kvCacheDtype: auto
+  # Sampling defaults in place of the model's, such as {temperature: 0.3}.
+  overrideGenerationConfig: {}
   # A Jinja chat template's text, in place of the model's: --set-file server.chatTemplate=FILE.
   chatTemplate: ""
   # text or json.
@@ -78,8 +86,9 @@ timeouts:
   # From the pod's start to its first answer.
   startupSeconds: 1800
   # One request, streamed or not. Knative allows at most 600 unless its own limit is raised.
+  # An LLMInferenceService has no such limit.
   requestSeconds: 600
-  # How long a stopping pod may finish open requests. Standard mode only. Null: requestSeconds.
+  # How long a stopping pod may finish open requests. Not in Knative mode. Null: requestSeconds.
   shutdownSeconds: null
 
 scaling:
@@ -102,7 +111,8 @@ canaryTrafficPercent: null
 
 # Limits how many replicas the draining of nodes may stop at once.
 podDisruptionBudget:
-  enabled: false
+  # Null: off, and a bound below is an error.
+  enabled: null
   # A number or a percentage, for one of these two. Both null: one replica may be down.
   maxUnavailable: null
   minAvailable: null
@@ -115,6 +125,10 @@ monitoring:
   # These two need the Prometheus operator.
   podMonitor:
     enabled: false
+    # A Secret with one of the server's keys, bare. Without it, a scrape has totals and no series by key.
+    apiKeySecret:
+      name: ""
+      key: api-key
   alerts:
     enabled: false
   # A ConfigMap for Grafana's dashboard sidecar.

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,7 +15,10 @@ CHART = PROJECT / "charts/ayaserver"
 PRESETS = sorted(path.stem for path in (CHART / "models").glob("*.yaml"))
 CPU = "smollm2-135m-cpu"
 SMALL = "aya-expanse-8b-mi210"
-MODES = ["Standard", "Knative"]
+LLM = "LLMInferenceService"
+DEPLOYMENT_MODES = ["Standard", "Knative"]  # those of an InferenceService
+MODES = [*DEPLOYMENT_MODES, LLM]
+KEYED = {"apiKeySecret": {"name": "keys"}}
 SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}
 MONITORED = {name: {"enabled": True} for name in ("podMonitor", "alerts", "dashboard")}
 
@@ -66,8 +70,13 @@ def rendered_preset(preset, mode):
     return render(preset, mode=mode)
 
 
+def service(objects):
+    (only,) = (objects[kind] for kind in ("InferenceService", LLM) if kind in objects)
+    return only
+
+
 def predictor(objects):
-    return objects["InferenceService"]["spec"]["predictor"]
+    return service(objects)["spec"]["template" if LLM in objects else "predictor"]
 
 
 def container(objects):
@@ -75,13 +84,15 @@ def container(objects):
     return only
 
 
-def environment(container, secrets=None):
+def environment(container, secrets=None, kserve_tls=False):
     """The container's variables as the kubelet would set them. `secrets` maps (name, key)."""
 
     def value(variable):
         if reference := variable.get("valueFrom", {}).get("secretKeyRef"):
             return secrets[reference["name"], reference["key"]]
-        return variable.get("value", "")
+        # KServe runs an LLMInferenceService as a template.
+        condition = r"{{ if \.GlobalConfig\.EnableTLS }}(.*){{ end }}"
+        return re.sub(condition, r"\1" if kserve_tls else "", variable.get("value", ""))
 
     return {variable["name"]: value(variable) for variable in container.get("env", [])}
 
@@ -91,7 +102,7 @@ def as_pod(objects):
     kserve = {"timeout", "minReplicas", "maxReplicas", "scaleMetric", "scaleTarget"}
     kserve |= {"deploymentStrategy", "autoScaling", "canaryTrafficPercent"}
     spec = {key: value for key, value in predictor(objects).items() if key not in kserve}
-    metadata = objects["InferenceService"]["metadata"]
+    metadata = service(objects)["metadata"]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
@@ -100,6 +111,8 @@ def every_option(mode):
     scaling = {"minReplicas": 0, "maxReplicas": 3}
     if mode == "Standard":
         scaling |= {"minReplicas": 1, "prometheusUrl": "http://prometheus.monitoring:9090"}
+    elif mode == LLM:
+        scaling = {"minReplicas": 2}
     zone = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}
     return {
         "mode": mode,

@@ -65,13 +65,17 @@ class Cluster:
     def create(self, kind, **metadata):
         self.accept({"apiVersion": "v1", "kind": kind, "metadata": metadata}, dry_run=False)
 
-    @contextlib.contextmanager
-    def defining(self, crd):
-        name = crd["metadata"]["name"]
-        plural, group = name.split(".", 1)
+    def define(self, crd):
+        """Return the path that lists the new kind."""
+        plural, group = crd["metadata"]["name"].split(".", 1)
         listing = f"/apis/{group}/{crd['spec']['versions'][0]['name']}/{plural}"
         self.accept(crd, dry_run=False)
         eventually(lambda: self.get(listing))
+        return listing
+
+    @contextlib.contextmanager
+    def defining(self, crd):
+        name, listing = crd["metadata"]["name"], self.define(crd)
         yield
         self.client.delete(f"{CRDS}/{name}")
 

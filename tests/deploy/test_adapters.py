@@ -36,6 +36,13 @@ def test_adapters_and_the_model_share_one_volume_of_a_claim(mode):
     }
 
 
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/1"])
+def test_an_adapter_is_pinned_to_a_revision(revision):
+    assert served(render(adapters=adapters(a=f"hf://org/a:{revision}"))) == {
+        "a": f"org/a@{revision}"
+    }
+
+
 def test_a_folder_inside_the_models_comes_with_it():
     objects = render(model={"storageUri": "s3://b/aya/"}, adapters=adapters(a="s3://b/aya/lora/a"))
     assert served(objects) == {"a": "/mnt/models/lora/a"}

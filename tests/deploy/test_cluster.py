@@ -2,6 +2,7 @@
 
 import copy
 import json
+import lzma
 import re
 import subprocess
 
@@ -9,7 +10,16 @@ import pytest
 import yaml
 
 from tests.deploy import chart
-from tests.deploy.chart import CHART, MODES, PRESETS, SMALL, rendered_preset
+from tests.deploy.chart import (
+    CHART,
+    DEPLOYMENT_MODES,
+    KEYED,
+    LLM,
+    MODES,
+    PRESETS,
+    SMALL,
+    rendered_preset,
+)
 from tests.deploy.control_plane import running_cluster
 
 SERVICES = "/apis/serving.kserve.io/v1beta1/namespaces/models/inferenceservices"
@@ -64,7 +74,7 @@ class TestWithKServesDefinition:
         with cluster.defining(yaml.load(text, yaml.CSafeLoader)):
             yield
 
-    @pytest.mark.parametrize("mode", MODES)
+    @pytest.mark.parametrize("mode", DEPLOYMENT_MODES)
     def test_every_preset_passes_a_strict_dry_run(self, cluster, mode):
         for objects in releases(mode):
             cluster.accept(objects["InferenceService"])
@@ -73,6 +83,40 @@ class TestWithKServesDefinition:
         objects = copy.deepcopy(rendered_preset(SMALL, "Standard"))
         chart.container(objects)["startupProb"] = {}
         assert "unknown field" in cluster.post(objects["InferenceService"]).text
+
+
+class TestWithTheLLMInferenceServiceDefinition:
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def definition(cluster):
+        path = chart.outside_data("kserve-llm/llminferenceservices-v0.20.0.yaml.xz")
+        cluster.define(yaml.load(lzma.decompress(path.read_bytes()), yaml.CSafeLoader))
+
+    def test_every_preset_passes_a_strict_dry_run(self, cluster):
+        for objects in releases(LLM):
+            cluster.accept(objects[LLM])
+
+    def test_the_dry_run_is_strict(self, cluster):
+        objects = copy.deepcopy(rendered_preset(SMALL, LLM))
+        chart.container(objects)["startupProb"] = {}
+        assert "unknown field" in cluster.post(objects[LLM]).text
+
+    def test_a_key_reaches_the_pods_before_the_router_does(self, cluster):
+        notes = check_a_key_comes_before_the_gateway(cluster, LLM)
+        assert "get -n models llminferenceservice llminferenceservice -o" in notes
+
+
+def check_a_key_comes_before_the_gateway(cluster, mode):
+    def run(command, **values):
+        return helm(cluster, command, mode.lower(), values={"mode": mode} | values)
+
+    assert "It is cluster-local" in run("install").stdout
+    assert "Upgrade with public=false first" in run("upgrade", server=KEYED).stderr
+    notes = run("upgrade", server=KEYED, public=False).stdout
+    assert "It is cluster-local" in notes and "STAYS OPEN" not in notes
+    notes = run("upgrade", server=KEYED).stdout
+    assert "It is published through your gateway, and clients need a key" in notes
+    return notes
 
 
 class TestReleases:
@@ -116,12 +160,21 @@ class TestReleases:
         assert result.returncode == 0, result.stderr
         assert image() == "ayaserver:new"
 
-        (other,) = set(MODES) - {mode}
+        (other,) = set(DEPLOYMENT_MODES) - {mode}
         refusal = run("upgrade", values={"mode": other}).stderr
         assert f"cannot change a service from {mode} to {other}" in refusal
 
         assert run("rollback").returncode == 0
         assert image() == "ayaserver:old"
+
+    @pytest.mark.parametrize("mode", DEPLOYMENT_MODES)
+    def test_a_key_reaches_the_pods_before_the_gateway_does(self, cluster, mode):
+        check_a_key_comes_before_the_gateway(cluster, mode)
+
+    def test_leaving_the_gateway_tells_what_to_clean_up(self, cluster):
+        assert "WITHOUT A KEY" in helm(cluster, "install", "open", values={"public": True}).stdout
+        notes = helm(cluster, "upgrade", "open", values={"mode": "Standard"}).stdout
+        assert "kubectl delete -n models --ignore-not-found ingress open" in notes
 
     def test_leaving_keda_tells_what_to_clean_up(self, cluster):
         keda = {"scaling": {"prometheusUrl": "http://prometheus"}}

@@ -24,6 +24,9 @@ TYPOS = {
     "podDisruptionBudget.minAvailable=150%": "/podDisruptionBudget/minAvailable",
     "topologySpreadConstraints[0].maxSkew=1": "topologyKey",
     "mode=Knative,canaryTrafficPercent=101": "/canaryTrafficPercent",
+    "public=yes": "/public",
+    "server.overrideGenerationConfig.temprature=1": "temprature",
+    "server.overrideGenerationConfig.top_p=high": "/server/overrideGenerationConfig/top_p",
     "labels.team=a b": "/labels/team",
 }
 
@@ -31,8 +34,38 @@ ROLLING = "deploymentStrategy.rollingUpdate"
 VOLUME = "volumes[0].name=a,volumes[0].secret.secretName=a"
 MOUNT = "volumeMounts[0].name=a,volumeMounts[0].mountPath=/a"
 AUTOSCALING = "mode=Knative,annotations.autoscaling\\.knative\\.dev"
+VISIBILITY = "labels.networking\\.kserve\\.io/visibility"
+SCRAPER = "monitoring.podMonitor.apiKeySecret"
+KEYS = "server.apiKeysSecret.name=a"
+LLM = "mode=LLMInferenceService"
 
 CONTRADICTIONS = {
+    "server.apiKeySecret.key=sk-secret": "needs server.apiKeySecret.name",
+    "server.apiKeysSecret.key=teams": "needs server.apiKeysSecret.name",
+    f"{SCRAPER}.key=scraper": f"needs {SCRAPER}.name",
+    f"{SCRAPER}.name=a": "needs monitoring.podMonitor.enabled",
+    f"{KEYS},monitoring.podMonitor.enabled=true,{SCRAPER}.name=a,{SCRAPER}.key=api-keys": "bare",
+    f"{KEYS},{VOLUME},{MOUNT.replace('=/a', '=/etc/ayaserver/keys')}": 'Mount "a" elsewhere',
+    "podDisruptionBudget.minAvailable=1": "needs podDisruptionBudget.enabled",
+    "scaling.targetWaitingRequests=2": "needs KEDA and scaling.prometheusUrl",
+    "server.kvCacheDtype=fp8,extraArgs={--kv-cache-dtype=int8}": "server.kvCacheDtype is set too",
+    f"{VISIBILITY}=cluster-local,public=true": "public=true contradicts the label",
+    f"{VISIBILITY}=exposed": "Set public=true",
+    f"{LLM},fullnameOverride={'a' * 44}": "may have 43 characters",
+    f"{LLM},model.storageUri=gs://a/b": "reads only hf, s3, pvc and oci",
+    f"{LLM},scaling.maxReplicas=2": "Autoscaling needs mode=",
+    f"{LLM},scaling.prometheusUrl=http://a": "Autoscaling needs mode=",
+    f"{LLM},scaling.minReplicas=0": "needs mode=Knative",
+    f"{LLM},canaryTrafficPercent=10": "needs mode=Knative",
+    f"{LLM},deploymentStrategy.type=Recreate": "deploymentStrategy needs mode=Standard",
+    f"{LLM},timeouts.requestSeconds=60": "has no time limit",
+    f"{LLM},extraArgs={{--model_aliases=a}}": "by which the gateway routes",
+    f"{LLM},env[0].name=VLLM_ADDITIONAL_ARGS": "give its flags in extraArgs",
+    f"{LLM},annotations.a=b" + "{{c}}": "double braces in annotations",
+    f"{LLM},labels.app\\.kubernetes\\.io/name=a": "Remove app.kubernetes.io/name from labels",
+    f"{LLM},volumes[0].name=dshm,volumes[0].secret.secretName=a": "Rename yours",
+    f"{LLM},securityContext.readOnlyRootFilesystem=null": "KServe fills it in",
+    f"{LLM},podSecurityContext.seccompProfile.type=Localhost": "Set securityContext.seccomp",
     "fullnameOverride=8b": "start with a letter",
     "fullnameOverride=aya.8b": 'refuses the name "aya.8b"',
     f"fullnameOverride={'a' * 49}": "has 49 characters",
@@ -121,6 +154,13 @@ def test_all_problems_are_reported_at_once():
         "server.tensorParallelSize=2,gpu.count=4,extraArgs={--pipeline_parallel_size=2}",
         "server.backend=vllm,gpu.count=2,extraArgs={-pp,2}",
         "global.anything=1",
+        "server.apiKeySecret.key=api-key",
+        "podDisruptionBudget.enabled=false,podDisruptionBudget.minAvailable=1",
+        "extraArgs={--kv-cache-dtype=fp8}",
+        f"{VISIBILITY}=exposed,public=true",
+        f"{LLM},fullnameOverride={'a' * 43},securityContext.readOnlyRootFilesystem=false",
+        # Helm's --reuse-values leaves out the values that an older chart lacked.
+        f"public=null,server.kvCacheDtype=null,server.overrideGenerationConfig=null,{SCRAPER}=null",
         f"mode=Knative,fullnameOverride={'a' * 36},monitoring.alerts.enabled=true",
         f"{ROLLING}.maxSurge=0",
         f"{ROLLING}.maxSurge=10%,{ROLLING}.maxUnavailable=0",

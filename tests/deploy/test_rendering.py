@@ -19,7 +19,7 @@ def resources(*arguments, **values):
 
 
 def annotations(objects):
-    return objects["InferenceService"]["metadata"]["annotations"]
+    return chart.service(objects)["metadata"]["annotations"]
 
 
 def downloader(objects):
@@ -28,7 +28,7 @@ def downloader(objects):
     return "server" if by_server else "kserve"
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", chart.DEPLOYMENT_MODES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_renders_alone_and_alike_under_both_helms(preset, mode):
     objects = chart.rendered_preset(preset, mode)
@@ -60,7 +60,7 @@ def test_kubernetes_settings_pass_through(mode):
     for key in ("env", "envFrom", "volumeMounts"):
         assert values[key][0] in container(objects)[key]
     for key in ("annotations", "labels"):
-        assert values[key].items() <= objects["InferenceService"]["metadata"][key].items()
+        assert values[key].items() <= chart.service(objects)["metadata"][key].items()
     assert container(objects)["args"][-2:] == ["--max_num_seqs", "64"]
     assert container(objects)["image"] == "registry.example:5000/ml/ayaserver:1.10"
     for key in ("secretName", "storageSecretName"):

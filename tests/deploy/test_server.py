@@ -11,6 +11,7 @@ import huggingface_hub
 import pytest
 
 from ayaserver import settings
+from ayaserver.checkpoint.shipped import SHAPES
 from ayaserver.commands import plan
 from ayaserver.formats.gptq import USUAL_OPTIONS
 from tests.deploy import chart
@@ -20,7 +21,9 @@ from tests.support.planning import write_config
 from tests.support.server import free_port, running_server
 
 SECRETS = {("keys", "api-key"): "open-sesame", ("hub", "HF_TOKEN"): "token"}
-SECRETS["teams", "all"] = "# NAME:KEY\r\nchat:open-sesame -1\r\nbatch:other\r\n"
+SECRETS["teams", "all"] = (
+    "# NAME:KEY\r\nchat:open-sesame -1  # the chat: team\r\nbatch:another-key\r\n"
+)
 
 
 def parse(objects, *before):
@@ -39,12 +42,25 @@ def test_the_server_reads_a_preset(preset, mode):
     assert preset.startswith(parsed.model_name)
     assert "w4a16" in preset or parsed.model_id.startswith(("CohereLabs/", "HuggingFaceTB/"))
     assert parsed.http_port == container(objects)["ports"][0]["containerPort"]
+    assert parsed.override_generation_config == ({} if preset == CPU else {"temperature": 0.3})
 
 
 def test_values_become_settings():
     parsed = parse(render(**chart.every_option("Standard")))
     assert parsed.api_key == "open-sesame"
     assert (parsed.max_model_len, parsed.max_num_seqs, parsed.log_format) == (4096, 64, "json")
+
+
+def test_sampling_defaults_from_the_command_line_are_numbers():
+    changes = ("temperature=null", "top_p=0.75", "top_k=20")
+    objects = render(chart.SMALL, *(f"--set=server.overrideGenerationConfig.{c}" for c in changes))
+    assert parse(objects).override_generation_config == {"top_p": 0.75, "top_k": 20}
+
+
+@pytest.mark.parametrize("backend", ["torch", "vllm"])
+@pytest.mark.parametrize("dtype", ["fp8", "int8"])
+def test_either_backend_takes_a_cache_of_8_bits(backend, dtype):
+    assert parse(render(server={"backend": backend, "kvCacheDtype": dtype})).kv_cache_dtype == dtype
 
 
 def test_the_server_downloads_with_the_token():
@@ -75,7 +91,7 @@ def test_every_choice_in_the_schema_is_one_of_the_servers():
 def test_a_preset_fits_the_cards_in_its_name(preset, capsys, tmp_path):
     objects = chart.rendered_preset(preset, "Standard")
     model, cards = re.match(r"(.+\db)-((?:\dx)?mi\d+x?(?:-[cd]px)?)", preset).groups()
-    folder = chart.PROJECT / "benchmarks/models" / model
+    folder = SHAPES / model
     if on_a_claim := "w4a16" in preset:
         folder = write_config(tmp_path, folder, quantization_config=USUAL_OPTIONS)
     parsed = parse(objects, "plan", "--json", f"--gpu={cards}")

@@ -3,6 +3,9 @@ model:
   name: aya-23-35b
   storageUri: hf://CohereLabs/aya-23-35B
   sizeGiB: 66
+server:
+  # The default of Cohere's own API.
+  overrideGenerationConfig: {temperature: 0.3}
 gpu:
   count: 2
 scaling:

@@ -6,6 +6,8 @@ model:
 gpu:
   count: 2
 server:
+  # The default of Cohere's own API.
+  overrideGenerationConfig: {temperature: 0.3}
   # The output head shares the embeddings' weights, so both stay on card 0, which gets fewer layers.
   deviceMap:
     model.embed_tokens: 0

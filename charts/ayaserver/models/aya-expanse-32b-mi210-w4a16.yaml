@@ -4,5 +4,8 @@ model:
   name: aya-expanse-32b
   storageUri: pvc://models/aya-expanse-32b-w4a16
   sizeGiB: 19
+server:
+  # The default of Cohere's own API.
+  overrideGenerationConfig: {temperature: 0.3}
 gpu:
   count: 1

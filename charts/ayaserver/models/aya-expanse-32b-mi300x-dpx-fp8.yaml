@@ -6,6 +6,8 @@ model:
   storageUri: hf://CohereLabs/aya-expanse-32b
   sizeGiB: 61
 server:
+  # The default of Cohere's own API.
+  overrideGenerationConfig: {temperature: 0.3}
   quantization: fp8
 gpu:
   count: 1

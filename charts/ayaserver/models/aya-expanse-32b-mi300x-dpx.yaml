@@ -4,5 +4,8 @@ model:
   name: aya-expanse-32b
   storageUri: hf://CohereLabs/aya-expanse-32b
   sizeGiB: 61
+server:
+  # The default of Cohere's own API.
+  overrideGenerationConfig: {temperature: 0.3}
 gpu:
   count: 1

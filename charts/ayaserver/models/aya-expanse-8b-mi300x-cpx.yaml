@@ -4,6 +4,9 @@ model:
   name: aya-expanse-8b
   storageUri: hf://CohereLabs/aya-expanse-8b
   sizeGiB: 15
+server:
+  # The default of Cohere's own API.
+  overrideGenerationConfig: {temperature: 0.3}
 gpu:
   count: 1
 scaling:

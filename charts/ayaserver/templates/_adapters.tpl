@@ -9,7 +9,10 @@
 {{- if not $index }}
 - "--lora_modules"
 {{- end }}
-{{- $path := include "ayaserver.adapterInModel" (list $ .storageUri) | default (trimPrefix "hf://" .storageUri) }}
+{{- $path := include "ayaserver.adapterInModel" (list $ .storageUri) | default .storageUri }}
+{{- if hasPrefix "hf://" $path }}
+  {{- $path = trimPrefix "hf://" $path | replace ":" "@" }}
+{{- end }}
 - {{ printf "%s=%s" .name (hasPrefix "pvc://" $path | ternary (printf "/mnt/adapters/%d" $index) $path) | toJson }}
 {{- end }}
 {{- end }}
@@ -21,9 +24,9 @@
     The name {{ quote .name }} in adapters is the model's, or another adapter's. Give each its own.
   {{ end }}
   {{ $names = append $names .name }}
-  {{ $known := regexMatch "^(pvc://[a-z0-9][-a-z0-9.]*(/.*)?|hf://[\\w.-]+/[\\w.-]+)$" .storageUri }}
+  {{ $known := regexMatch "^(pvc://[a-z0-9][-a-z0-9.]*(/.*)?|hf://[\\w.-]+/[\\w.-]+(:[\\w./-]+)?)$" .storageUri }}
   {{ if or (regexMatch "\\s|/\\.\\.(/|$)" .storageUri) (not (or $known (include "ayaserver.adapterInModel" (list $ .storageUri)))) }}
-    The storageUri {{ quote .storageUri }} in adapters must be pvc://CLAIM/FOLDER, hf://OWNER/NAME, or a folder inside model.storageUri.
+    The storageUri {{ quote .storageUri }} in adapters must be pvc://CLAIM/FOLDER, hf://OWNER/NAME[:REVISION], or a folder inside model.storageUri.
   {{ end }}
 {{ end }}
 {{ if and .Values.adapters (regexMatch "(?i)lora[-_]modules" (toJson (list .Values.extraArgs .Values.env))) }}

@@ -10,6 +10,20 @@
 {{- with .Values.server }}
   {{- $flags = merge $flags (dict "backend" .backend "dtype" .dtype "quantization" .quantization "device_map" .deviceMap "tensor_parallel_size" .tensorParallelSize "max_model_len" .maxModelLen "log_format" .logFormat "otlp_traces_endpoint" .otlpTracesEndpoint) }}
 {{- end }}
+{{- if ne (.Values.server.kvCacheDtype | default "auto") "auto" }}
+  {{- $_ := set $flags "kv_cache_dtype" .Values.server.kvCacheDtype }}
+{{- end }}
+{{- $sampling := dict }}
+{{- range $key, $value := include "ayaserver.textMap" .Values.server.overrideGenerationConfig | fromYaml }}
+  {{- /* --set gives a fraction as text. */}}
+  {{- $_ := set $sampling $key (float64 $value) }}
+{{- end }}
+{{- $_ := set $flags "override_generation_config" $sampling }}
+{{- if include "ayaserver.llm" . }}
+  {{- /* The gateway also routes by this second name. */}}
+  {{- $_ := set $flags "model_aliases" (printf "publishers/%s/models/%s" .Release.Namespace $flags.model_name) }}
+  {{- $_ := set $flags "http_port" (include "ayaserver.layout" . | fromJson).port }}
+{{- end }}
 {{- if .Values.server.chatTemplate }}
   {{- $_ := set $flags "chat_template" "/etc/chat-template/template.jinja" }}
 {{- end }}
@@ -31,7 +45,12 @@
 {{- $own := dict "HOME" "/tmp" }}
 {{- $byServer := eq (include "ayaserver.downloader" .) "server" }}
 {{- $token := and $byServer .Values.model.secretName }}
-{{- if not (or $byServer (include "ayaserver.sharedModelClaim" .)) }}
+{{- if include "ayaserver.llm" . }}
+  {{- /* KServe fills these in. Where it has TLS inside the cluster, its probes and router expect it. */}}
+  {{- range $name, $value := dict "SSL_CERTFILE" "/var/run/kserve/tls/tls.crt" "SSL_KEYFILE" "/var/run/kserve/tls/tls.key" "ENABLE_SSL_REFRESH" "true" }}
+    {{- $_ := set $own (print "AYASERVER_" $name) (printf "{{ if .GlobalConfig.EnableTLS }}%s{{ end }}" $value) }}
+  {{- end }}
+{{- else if include "ayaserver.kserveBringsModel" . }}
   {{- $_ := set $own "STORAGE_URI" .Values.model.storageUri }}
 {{- end }}
 {{- if .Values.kernelCache.claimName }}
@@ -78,18 +97,19 @@
 {{- end }}
 
 {{- define "ayaserver.probes" -}}
+{{- $port := (include "ayaserver.layout" . | fromJson).port -}}
 startupProbe:
-  httpGet: {path: /v2/health/ready, port: 8080}
+  httpGet: {path: /v2/health/ready, port: {{ $port }}}
   periodSeconds: 5
   timeoutSeconds: 5
   failureThreshold: {{ divf .Values.timeouts.startupSeconds 5 | ceil | int64 }}
 readinessProbe:
-  httpGet: {path: /v2/health/ready, port: 8080}
+  httpGet: {path: /v2/health/ready, port: {{ $port }}}
   periodSeconds: 5
   timeoutSeconds: 5
   failureThreshold: 2
 livenessProbe:
-  httpGet: {path: /v2/health/live, port: 8080}
+  httpGet: {path: /v2/health/live, port: {{ $port }}}
   periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 6

@@ -42,20 +42,17 @@ for values that were written with it in mind, under which the server's download 
 {{- end }}
 {{- end }}
 
-{{/* The InferenceService that an upgrade replaces, as JSON. */}}
-{{- define "ayaserver.installed" -}}
-{{- if .Release.IsUpgrade }}
-{{- lookup "serving.kserve.io/v1beta1" "InferenceService" .Release.Namespace (include "ayaserver.name" .) | toJson }}
+{{/* Annotations that tell KServe's downloader its Secret, as JSON. */}}
+{{- define "ayaserver.secretAnnotations" -}}
+{{- if and .Values.model.secretName (eq (include "ayaserver.downloader" .) "kserve") }}
+{{- /* KServe reads the first if Helm installed it, and the second if kustomize did. */}}
+{{- dict "serving.kserve.io/secretName" .Values.model.secretName "serving.kserve.io/storageSecretName" .Values.model.secretName | toJson }}
 {{- else }}{}{{ end }}
 {{- end }}
 
-{{- define "ayaserver.podSelector" -}}
-{{ dict "matchLabels" (dict "serving.kserve.io/inferenceservice" (include "ayaserver.name" .)) | toJson }}
-{{- end }}
-
 {{/* The next three give "true" or nothing. */}}
-{{- define "ayaserver.knative" -}}
-{{ if eq .Values.mode "Knative" }}true{{ end }}
+{{- define "ayaserver.kserveBringsModel" -}}
+{{ if and (eq (include "ayaserver.downloader" .) "kserve") (not (include "ayaserver.sharedModelClaim" .)) }}true{{ end }}
 {{- end }}
 
 {{- define "ayaserver.autoscales" -}}
@@ -95,11 +92,6 @@ labels to the pods, so each new chart would reload the model.
 {{- $labels = mergeOverwrite $labels (include "ayaserver.textMap" . | fromYaml) }}
 {{- end }}
 {{- toYaml $labels }}
-{{- end }}
-
-{{/* PromQL label matchers for this release's pods. The longest names are cut after -predictor. */}}
-{{- define "ayaserver.series" -}}
-namespace="{{ .Release.Namespace }}", pod=~"{{ include "ayaserver.name" . }}-predictor.+"
 {{- end }}
 
 {{/* What the server's pods and the test's pod have in common. */}}

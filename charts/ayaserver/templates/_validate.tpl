@@ -4,7 +4,7 @@ that contradict each other. Each check prints one line per problem, and all are 
 */}}
 {{- define "ayaserver.validate" -}}
 {{- $problems := list }}
-{{- range $check := list "names" "model" "adapters" "devices" "mode" "strategy" "budget" "security" "overrides" "volumes" }}
+{{- range $check := list "names" "model" "adapters" "devices" "mode" "llm" "access" "strategy" "budget" "security" "overrides" "volumes" }}
   {{- range include (print "ayaserver.check." $check) $ | splitList "\n" }}
     {{- with trim . }}{{ $problems = append $problems . }}{{ end }}
   {{- end }}
@@ -20,7 +20,7 @@ that contradict each other. Each check prints one line per problem, and all are 
   The name {{ quote $name }} has {{ len $name }} characters, and KServe's labels allow 48. Rename the release, or set fullnameOverride.
 {{ else if and (gt (len $name) 36) (include "ayaserver.knative" .) (or .Values.monitoring.alerts.enabled .Values.monitoring.dashboard.enabled) }}
   Knative hashes the pods' names when the service's has over 36 characters, so the alerts and the dashboard would not find them. Rename the release, or set fullnameOverride.
-{{ else if and (gt (len (print $name .Release.Namespace)) 52) (not (or .Values.allowLongHost (include "ayaserver.knative" .))) }}
+{{ else if and (gt (len (print $name .Release.Namespace)) 52) (eq .Values.mode "Standard") (not .Values.allowLongHost) }}
   The name and the namespace have over 52 characters together, so KServe's host {{ $name }}-predictor-{{ .Release.Namespace }} would be too long for DNS. Set a shorter fullnameOverride, or allowLongHost=true if your KServe has another domainTemplate.
 {{ end }}
 {{ end }}
@@ -61,7 +61,7 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{ else if and $vllm $mapped }}
   vLLM takes no device map. Set server.deviceMap=auto, and split the model with server.tensorParallelSize.
 {{ else if and $vllm (eq .quantization "int8") }}
-  vLLM cannot quantize to int8 while loading. Use the torch backend on one card, or server.quantization=nf4.
+  vLLM cannot quantize to int8 while loading. Use the torch backend, or a checkpoint that is quantized already.
 {{ end }}
 {{ if and (gt $parallel 1) (or (eq $gpus 0) (mod $gpus $parallel)) }}
   server.tensorParallelSize={{ $parallel }} needs that many cards, or a multiple, but gpu.count is {{ $gpus }}.
@@ -106,8 +106,8 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{ else if not (kindIs "invalid" .Values.canaryTrafficPercent) }}
   canaryTrafficPercent needs mode=Knative: a Deployment has no revisions to share the traffic.
 {{ else if not $scaling.minReplicas }}
-  scaling.minReplicas=0 needs mode=Knative: in Standard mode no request would wake the model.
-{{ else if and (include "ayaserver.autoscales" .) (not $scaling.prometheusUrl) }}
+  scaling.minReplicas=0 needs mode=Knative: in another mode no request would wake the model.
+{{ else if and (eq .Values.mode "Standard") (or (include "ayaserver.autoscales" .) $scaling.targetWaitingRequests) (not $scaling.prometheusUrl) }}
   Autoscaling in Standard mode needs KEDA and scaling.prometheusUrl. For a fixed number of replicas, set only scaling.minReplicas.
 {{ end }}
 {{ $mode := include "ayaserver.installed" . | fromJson | dig "metadata" "annotations" "serving.kserve.io/deploymentMode" .Values.mode }}
@@ -122,6 +122,8 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{ $most := not (kindIs "invalid" .maxUnavailable) }}
 {{ if and $least $most }}
   podDisruptionBudget takes minAvailable or maxUnavailable. Remove one of them.
+{{ else if and (or $least $most) (kindIs "invalid" .enabled) }}
+  The bound in podDisruptionBudget needs podDisruptionBudget.enabled=true.
 {{ end }}
 {{ end }}
 {{ end }}
@@ -169,14 +171,21 @@ that contradict each other. Each check prints one line per problem, and all are 
   "max_model_len" "set server.maxModelLen" "log_format" "set server.logFormat"
   "api_key" "set server.apiKeySecret" "api_keys_file" "set server.apiKeysSecret"
   "grace_period" "set timeouts.shutdownSeconds"
-  "http_port" "the probes need port 8080" "ssl_certfile" "the probes need plain HTTP, so end TLS at the gateway" }}
+  "http_port" (printf "the probes need port %v" (include "ayaserver.layout" . | fromJson).port)
+  "ssl_certfile" "the probes would fail, so end TLS at the gateway" }}
+{{ if include "ayaserver.llm" . }}
+  {{ $_ := set $flags "model_aliases" "it would replace the name by which the gateway routes" }}
+{{ end }}
+{{ if ne (.Values.server.kvCacheDtype | default "auto") "auto" }}
+  {{ $_ := set $flags "kv_cache_dtype" "server.kvCacheDtype is set too" }}
+{{ end }}
 {{ with .Values.server.chatTemplate }}
   {{ $_ := set $flags "chat_template" "server.chatTemplate is set too" }}
   {{ if not (contains "{" .) }}
     server.chatTemplate must be a template's text, not its path. Use --set-file server.chatTemplate=FILE.
   {{ end }}
 {{ end }}
-{{ $aliases := dict "served_model_name" "model_name" "revision" "model_revision" "max_length" "max_model_len" "port" "http_port" "tp" "tensor_parallel_size" "q" "quantization" }}
+{{ $aliases := dict "served_model_name" "model_name" "revision" "model_revision" "max_length" "max_model_len" "model" "model_dir" "shutdown_timeout" "grace_period" "port" "http_port" "tp" "tensor_parallel_size" "q" "quantization" }}
 {{ range .Values.extraArgs }}
   {{ $flag := toString . | regexFind "^-[\\w-]+" }}
   {{ $name := trimAll "-" $flag | replace "-" "_" | lower }}
@@ -197,6 +206,9 @@ that contradict each other. Each check prints one line per problem, and all are 
   {{ range list "PORT" "K_SERVICE" "K_CONFIGURATION" "K_REVISION" }}
     {{ $_ := set $variables . "Knative reserves it" }}
   {{ end }}
+{{ end }}
+{{ if include "ayaserver.llm" . }}
+  {{ $_ := set $variables "VLLM_ADDITIONAL_ARGS" "give its flags in extraArgs" }}
 {{ end }}
 {{ if and .Values.model.secretName (eq .Values.model.downloader "server") }}
   {{ $_ := set $variables "HF_TOKEN" "model.secretName already gives it" }}
@@ -243,6 +255,10 @@ that contradict each other. Each check prints one line per problem, and all are 
     KServe mounts the model at /mnt/models. To read it from a claim, set model.storageUri=pvc://CLAIM/FOLDER.
   {{ else if and $.Values.kernelCache.claimName (eq (clean .mountPath) "/cache") }}
     kernelCache.claimName is mounted at /cache. Mount {{ quote .name }} elsewhere.
+  {{ else if and ($.Values.server.apiKeysSecret).name (eq (clean .mountPath) "/etc/ayaserver/keys") }}
+    server.apiKeysSecret is mounted at /etc/ayaserver/keys. Mount {{ quote .name }} elsewhere.
+  {{ else if and $.Values.server.chatTemplate (eq (clean .mountPath) "/etc/chat-template") }}
+    server.chatTemplate is mounted at /etc/chat-template. Mount {{ quote .name }} elsewhere.
   {{ end }}
 {{ end }}
 {{ range $defined }}

@@ -1,7 +1,7 @@
 {{- include "ayaserver.validate" . }}
+{{- if not (include "ayaserver.llm" .) }}
 {{- $knative := include "ayaserver.knative" . }}
-{{- $given := include "ayaserver.textMap" .Values.annotations | fromYaml }}
-{{- $storage := include "ayaserver.storage" . | fromYaml }}
+{{- $given := include "ayaserver.podAnnotations" . | fromJson }}
 
 {{- $annotations := dict "serving.kserve.io/deploymentMode" .Values.mode }}
 {{- if $knative }}
@@ -14,22 +14,13 @@
   {{- /* Not by the replicas: a change of class reloads the model, and strands KEDA's object. */}}
   {{- $_ := set $annotations "serving.kserve.io/autoscalerClass" (.Values.scaling.prometheusUrl | empty | ternary "none" "keda") }}
 {{- end }}
-{{- with .Values.server.chatTemplate }}
-  {{- /* The server reads it once, so a new template needs new pods. */}}
-  {{- $_ := set $annotations "checksum/chat-template" (sha256sum .) }}
-{{- end }}
-{{- if and .Values.model.secretName (eq (include "ayaserver.downloader" .) "kserve") }}
-  {{- /* KServe reads the first if Helm installed it, and the second if kustomize did. */}}
-  {{- $_ := set $annotations "serving.kserve.io/secretName" .Values.model.secretName }}
-  {{- $_ := set $annotations "serving.kserve.io/storageSecretName" .Values.model.secretName }}
-{{- end -}}
-
+{{- $annotations = include "ayaserver.secretAnnotations" . | fromJson | merge $annotations }}
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
   name: {{ include "ayaserver.name" . | quote }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "ayaserver.labels" (list .) | nindent 4 }}
+  labels: {{- include "ayaserver.labels" (list . (include "ayaserver.visibility" . | fromJson)) | nindent 4 }}
   annotations: {{- mergeOverwrite $annotations $given | toYaml | nindent 4 }}
 spec:
   predictor:
@@ -49,8 +40,6 @@ spec:
     canaryTrafficPercent: {{ int64 .Values.canaryTrafficPercent }}
     {{- end }}
     {{- else }}
-    {{- /* Time for the preStop pause and for the engine to exit. */}}
-    terminationGracePeriodSeconds: {{ add (include "ayaserver.shutdownSeconds" .) 30 }}
     deploymentStrategy:
       {{- with .Values.deploymentStrategy }}
       {{- toYaml . | nindent 6 }}
@@ -76,48 +65,5 @@ spec:
         {{- end }}
     {{- end }}
     {{- end }}
-    {{- include "ayaserver.podSettings" . | nindent 4 }}
-    {{- with .Values.affinity }}
-    affinity: {{- toYaml . | nindent 6 }}
-    {{- end }}
-    {{- with .Values.priorityClassName }}
-    priorityClassName: {{ quote . }}
-    {{- end }}
-    {{- with .Values.topologySpreadConstraints }}
-    topologySpreadConstraints:
-      {{- /* Without a selector, a constraint would count no pods. */}}
-      {{- range . }}
-      - {{ hasKey . "labelSelector" | ternary dict (dict "labelSelector" (include "ayaserver.podSelector" $ | fromJson)) | merge (deepCopy .) | toJson }}
-      {{- end }}
-    {{- end }}
-    securityContext: {{ include "ayaserver.podSecurityContext" . }}
-    volumes: {{- toYaml $storage.volumes | nindent 6 }}
-    containers:
-      - name: kserve-container
-        image: {{ include "ayaserver.image" . | quote }}
-        imagePullPolicy: {{ .Values.image.pullPolicy }}
-        args: {{- include "ayaserver.args" . | trim | nindent 10 }}
-        env: {{- include "ayaserver.env" . | trim | nindent 10 }}
-        {{- with .Values.envFrom }}
-        envFrom: {{- toYaml . | nindent 10 }}
-        {{- end }}
-        ports:
-          - containerPort: 8080
-            protocol: TCP
-            {{- if not $knative }}
-            name: http
-            {{- end }}
-        resources: {{- include "ayaserver.resources" . | nindent 10 }}
-        {{- include "ayaserver.probes" . | nindent 8 }}
-        {{- if not $knative }}
-        lifecycle:
-          {{- /* The server refuses new requests once signalled, so let the Service drop it first. */}}
-          preStop:
-            exec:
-              command: [sleep, "5"]
-        {{- end }}
-        terminationMessagePolicy: FallbackToLogsOnError
-        {{- with .Values.securityContext }}
-        securityContext: {{ toJson . }}
-        {{- end }}
-        volumeMounts: {{- toYaml $storage.mounts | nindent 10 }}
+    {{- include "ayaserver.pod" . | nindent 4 }}
+{{- end }}

@@ -12,4 +12,11 @@ spec:
     - port: {{ if include "ayaserver.knative" . }}user-port{{ else }}http{{ end }}
       path: /metrics
       interval: 15s
+      {{- if (.Values.monitoring.podMonitor.apiKeySecret).name }}
+      authorization:
+        type: Bearer
+        credentials:
+          name: {{ quote .Values.monitoring.podMonitor.apiKeySecret.name }}
+          key: {{ .Values.monitoring.podMonitor.apiKeySecret.key | default "api-key" | quote }}
+      {{- end }}
 {{- end }}

@@ -20,9 +20,7 @@ spec:
         - weight: 100
           podAffinityTerm:
             topologyKey: kubernetes.io/hostname
-            labelSelector:
-              matchLabels:
-                serving.kserve.io/inferenceservice: {{ quote $name }}
+            labelSelector: {{ include "ayaserver.podSelector" . }}
   {{- with .Values.podSecurityContext }}
   securityContext: {{ toJson . }}
   {{- end }}
@@ -35,7 +33,7 @@ spec:
         - -c
         - {{ .Files.Get "files/completion.py" | toYaml | indent 8 | trim }}
       args:
-        - {{ printf "http://%s-predictor.%s.svc" $name .Release.Namespace | quote }}
+        - {{ (include "ayaserver.layout" . | fromJson).url | quote }}
         - {{ include "ayaserver.modelName" . | quote }}
         - {{ int64 .Values.timeouts.startupSeconds | quote }}
       {{- if .Values.server.apiKeySecret.name }}
