@@ -1,5 +1,5 @@
 # The base gives ROCm, torch, Triton and vLLM. Any Debian or Ubuntu image with those will do.
-ARG BASE_IMAGE=docker.io/vllm/vllm-openai-rocm:v0.24.0
+ARG BASE_IMAGE=docker.io/vllm/vllm-openai-rocm:v0.32.0
 FROM ${BASE_IMAGE}
 
 USER 0
@@ -23,13 +23,14 @@ COPY image/install.py image/
 RUN python3 image/install.py dependencies
 
 COPY README.md LICENSE ./
-COPY image/entrypoint.sh image/
+COPY image/entrypoint.sh image/vllm.sh image/
 COPY server/ server/
 RUN python3 image/install.py server
 
 # The server writes only under /tmp, so it runs as any user and on a read-only root file system.
 # torch wants USER when the user id has no entry in /etc/passwd.
 ENV PATH=/opt/lib/venv/bin:$PATH \
+    AYASERVER_HOST=0.0.0.0 \
     HOME=/tmp \
     USER=ayaserver \
     XDG_CACHE_HOME=/tmp/cache \

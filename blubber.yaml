@@ -2,7 +2,7 @@
 version: v4
 
 # The Dockerfile's image, for Blubber. Another base needs ROCm's torch, vLLM, pip and Python's headers.
-base: docker.io/vllm/vllm-openai-rocm:v0.24.0
+base: docker.io/vllm/vllm-openai-rocm:v0.32.0
 
 apt:
   packages: [ca-certificates, gcc, libc6-dev]
@@ -13,6 +13,7 @@ lives:
 runs:
   environment:
     PATH: /opt/lib/venv/bin:$PATH
+    AYASERVER_HOST: 0.0.0.0
     HOME: /tmp
     USER: ayaserver
     XDG_CACHE_HOME: /tmp/cache
@@ -28,7 +29,7 @@ variants:
           requirements: [pyproject.toml, constraints/image.txt, image/install.py]
           command: [python3, image/install.py, dependencies]
       - custom:
-          requirements: [README.md, LICENSE, image/entrypoint.sh, server/]
+          requirements: [README.md, LICENSE, image/entrypoint.sh, image/vllm.sh, server/]
           command: [python3, image/install.py, server]
     entrypoint: [/opt/lib/venv/bin/ayaserver]
 
@@ -41,7 +42,7 @@ variants:
           requirements: [constraints/cpu.txt]
           command: [python3, image/install.py, test-tools]
       - custom:
-          requirements: [README.md, LICENSE, image/entrypoint.sh, server/]
+          requirements: [README.md, LICENSE, image/entrypoint.sh, image/vllm.sh, server/]
           command: [python3, image/install.py, server]
     copies: [local]
     # pytest writes beside the tests. The chart's tests need programs that this image lacks.

@@ -21,28 +21,26 @@ from importlib import metadata
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[1]
+PYPROJECT = tomllib.loads((PROJECT / "pyproject.toml").read_text())
 PREFIX = Path("/opt/lib/venv")  # Blubber's builders may write only here and in /srv/app
 # Built for the base's GPUs. PyPI's packages of these names are built for NVIDIA's.
 GPU_BUILDS = {"torch", "torchaudio", "torchvision", "triton", "vllm"}
 
 
 def main(step: str) -> None:
-    pyproject = tomllib.loads((PROJECT / "pyproject.toml").read_text())
-    project = pyproject["project"]
     python = environment(PREFIX)
     if step == "dependencies":
         check_compiler()
-        wanted = project["dependencies"] + project["optional-dependencies"]["bitsandbytes"]
-        wanted += pyproject["build-system"]["requires"]
-        install(python, wanted, read_pins(PROJECT / "constraints/image.txt"))
+        install_dependencies(python)
     elif step == "test-tools":
-        wanted = pyproject["dependency-groups"]["dev"]
+        wanted = PYPROJECT["dependency-groups"]["dev"]
         install(python, wanted, read_pins(PROJECT / "constraints/cpu.txt"))
     elif step == "server":
         # An isolated build would still see the base's setuptools first, however old.
         pip(python, "--no-deps", "--no-build-isolation", str(PROJECT))
         check_imports(python)
         Path(shutil.copy(PROJECT / "image/entrypoint.sh", PROJECT)).chmod(0o755)
+        Path(shutil.copy(PROJECT / "image/vllm.sh", python.with_name("vllm"))).chmod(0o755)
     else:
         sys.exit(__doc__)
 
@@ -57,6 +55,13 @@ def environment(prefix: Path) -> Path:
             "".join(lines)
         )
     return python
+
+
+def install_dependencies(python: Path) -> None:
+    project = PYPROJECT["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"]["bitsandbytes"]
+    wanted += PYPROJECT["build-system"]["requires"]
+    install(python, wanted, read_pins(PROJECT / "constraints/image.txt"))
 
 
 def install(python: Path, wanted: list[str], pins: dict[str, str]) -> None:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Build the Dockerfile on a plain Debian base, and ask that image for a completion on the CPU, as a
-# user that the image has never heard of. It needs no registry and no container engine.
+# Build the Dockerfile on a plain Debian base, and ask that image for a completion on the CPU. It
+# starts as under an LLMInferenceService: by `vllm serve`, with HOME=/home, and as a user that the
+# image has never heard of. It needs no registry and no container engine.
 # The build trusts this machine's certificates, and honours PIP_INDEX_URL and PIP_FIND_LINKS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -50,25 +51,28 @@ files = ["*.json", "*.safetensors"]
 snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", local_dir=sys.argv[1], allow_patterns=files)
 PYTHON
 chmod -R a+rX "$work/model"
-mkdir -m 1777 "$work/tmp"
+mkdir -m 1777 "$work/tmp" "$work/home"
 port=$("$PYTHON" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 run() {
-  buildah run --isolation chroot --user 54321:54321 \
+  buildah run --isolation chroot --user 65533:65533 --env HOME=/home --volume "$work/home:/home" \
     --volume "$work/model:/mnt/models:ro" --volume "$work/tmp:/tmp" "$container" -- "$@"
 }
+run "$entrypoint" --version
+run python3 -c 'import os; from ayaserver.settings import parse
+assert parse([], os.environ)[1].host == "0.0.0.0"'
 # A chroot shares this machine's process ids, so the server's own can be signalled from here.
 run sh -c 'echo $$ >/tmp/pid && exec "$@"' sh \
-  "$entrypoint" --model_name=smollm2 --host=127.0.0.1 --http_port="$port" &
+  vllm serve /mnt/models --served-model-name smollm2 --host 127.0.0.1 --port "$port" &
 server=$!
 run python3 -c "$(<charts/ayaserver/files/completion.py)" "http://127.0.0.1:$port" smollm2 300
 
 echo "== SIGTERM"
-[[ $(stat -c %u "$work/tmp/pid") == 54321 ]]
+[[ $(stat -c %u "$work/tmp/pid") == 65533 ]]
 kill "$(<"$work/tmp/pid")"
 wait "$server"
 rm "$work/tmp/pid"
-if find "$(buildah mount "$container")" -uid 54321 | grep .; then
-  echo "The server wrote these outside /tmp, which a read-only root would refuse." >&2
+if find "$(buildah mount "$container")" -uid 65533 | grep .; then
+  echo "The server wrote these outside /tmp and HOME, which a read-only root would refuse." >&2
   exit 1
 fi
-echo "The image answered as user 54321, wrote only under /tmp, and exited with 0 on SIGTERM."
+echo "The image answered as user 65533, wrote only under /tmp and HOME, and exited with 0 on SIGTERM."

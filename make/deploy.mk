@@ -2,13 +2,17 @@ CLUSTER_TOOLS := $(VENV)/cluster-tools
 HELM3 := $(VENV)/helm3
 TEST_NEEDS += $(CLUSTER_TOOLS)/.done $(HELM3)/.done
 
-.PHONY: test-deploy test-image image-pins
+.PHONY: test-deploy test-image test-bases image-pins
 
 test-deploy: $(DEV) $(CLUSTER_TOOLS)/.done $(HELM3)/.done ## Test the chart and the image's recipes
 	$(PYTEST) tests/deploy
 
 test-image: $(DEV) ## Build the Dockerfile on plain Debian and query it (needs root, buildah, debootstrap)
 	PYTHON=$(PYTHON) image/try_on_debian.sh
+
+test-bases: $(DEV) ## Install the image's packages on the metadata of each of vLLM's ROCm bases
+	$(INSTALL) uv==0.14.0
+	$(PYTHON) -m image.try_on_bases
 
 image-pins: $(DEV) ## Rewrite constraints/image.txt from the versions in .venv
 	$(PYTHON) image/pins.py > constraints/image.txt

@@ -5,7 +5,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 import sysconfig
 import tomllib
 import venv
@@ -18,7 +20,8 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from image import install, pins
+from ayaserver import settings
+from image import install, pins, try_on_bases
 from tests.deploy.chart import CHART, PROJECT, outside_data
 
 BLUBBER = yaml.safe_load((PROJECT / "blubber.yaml").read_text())
@@ -99,6 +102,7 @@ def test_versions_agree():
     assert chart["appVersion"] == PYPROJECT["version"]
     vllm = BLUBBER["base"].rpartition(":v")[2]
     assert vllm in Requirement(PYPROJECT["optional-dependencies"]["vllm"][0]).specifier
+    assert vllm in try_on_bases.BASES
 
 
 def test_the_headers_are_looked_for_where_triton_looks(monkeypatch, tmp_path):
@@ -136,6 +140,23 @@ def test_entrypoint_sh_hands_its_flags_to_the_server(tmp_path, first):
     flags = ["--model_name=a b.py", "--dtype=half"]
     command = ["/bin/sh", PROJECT / "image/entrypoint.sh", *first, *flags]
     assert subprocess.check_output(command, env={"PATH": tmp_path}, text=True).splitlines() == flags
+
+
+@pytest.mark.vllm
+def test_vllm_sh_is_ayaserver_only_for_serve(tmp_path):
+    script(tmp_path / "python", f'exec {sys.executable} "$@"')
+    Path(shutil.copy(PROJECT / "image/vllm.sh", tmp_path / "vllm")).chmod(0o755)
+
+    def vllm(words):
+        env = os.environ | {"PATH": str(tmp_path)}
+        return subprocess.check_output(["/bin/sh", "-c", f"vllm {words}"], env=env, text=True)
+
+    assert vllm("--version") == f"{metadata.version('vllm')}\n"
+    assert "usage: ayaserver" in vllm("serve --help")
+
+
+def test_the_image_listens_on_every_address():
+    assert settings.parse([], BLUBBER["runs"]["environment"])[1].host == "0.0.0.0"
 
 
 @pytest.mark.parametrize(
