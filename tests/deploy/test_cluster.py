@@ -85,27 +85,6 @@ class TestWithKServesDefinition:
         assert "unknown field" in cluster.post(objects["InferenceService"]).text
 
 
-class TestWithTheLLMInferenceServiceDefinition:
-    @pytest.fixture(scope="class", autouse=True)
-    @staticmethod
-    def definition(cluster):
-        path = chart.outside_data("kserve-llm/llminferenceservices-v0.20.0.yaml.xz")
-        cluster.define(yaml.load(lzma.decompress(path.read_bytes()), yaml.CSafeLoader))
-
-    def test_every_preset_passes_a_strict_dry_run(self, cluster):
-        for objects in releases(LLM):
-            cluster.accept(objects[LLM])
-
-    def test_the_dry_run_is_strict(self, cluster):
-        objects = copy.deepcopy(rendered_preset(SMALL, LLM))
-        chart.container(objects)["startupProb"] = {}
-        assert "unknown field" in cluster.post(objects[LLM]).text
-
-    def test_a_key_reaches_the_pods_before_the_router_does(self, cluster):
-        notes = check_a_key_comes_before_the_gateway(cluster, LLM)
-        assert "get -n models llminferenceservice llminferenceservice -o" in notes
-
-
 def check_a_key_comes_before_the_gateway(cluster, mode):
     def run(command, **values):
         return helm(cluster, command, mode.lower(), values={"mode": mode} | values)
@@ -205,3 +184,26 @@ class TestReleases:
         assert words[0] == "http://gateway/openai/v1/completions"
         assert {"Host: notes-models.example.com", "Authorization: Bearer secret"} <= set(words)
         assert json.loads(words[-1])["model"] == "aya-expanse-8b"
+
+
+class TestWithTheLLMInferenceServiceDefinition:
+    """Last, since this large definition stays, and would slow Helm's commands above."""
+
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def definition(cluster):
+        path = chart.outside_data("kserve-llm/llminferenceservices-v0.20.0.yaml.xz")
+        cluster.define(yaml.load(lzma.decompress(path.read_bytes()), yaml.CSafeLoader))
+
+    def test_every_preset_passes_a_strict_dry_run(self, cluster):
+        for objects in releases(LLM):
+            cluster.accept(objects[LLM])
+
+    def test_the_dry_run_is_strict(self, cluster):
+        objects = copy.deepcopy(rendered_preset(SMALL, LLM))
+        chart.container(objects)["startupProb"] = {}
+        assert "unknown field" in cluster.post(objects[LLM]).text
+
+    def test_a_key_reaches_the_pods_before_the_router_does(self, cluster):
+        notes = check_a_key_comes_before_the_gateway(cluster, LLM)
+        assert "get -n models llminferenceservice llminferenceservice -o" in notes
