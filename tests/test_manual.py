@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, its commands parse, and its plans are those of `plan`."""
+"""The manual's links lead somewhere, its names exist, its commands parse, and its plans are real."""
 
 import re
 import shlex
@@ -39,7 +39,7 @@ def table(page, heading):
     return head, rows
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)(.*?)\)", prose(page)):
         path, _, anchor = link.partition("#")
@@ -50,6 +50,19 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}) |" not in prose(PAGES[0])] == []
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "testing.md"])
+def test_the_paths_and_classes_that_it_names_exist(page):
+    folders = "server", "tests", "benchmarks", "tools"
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
+    paths = "\n".join(f"/{file.relative_to(ROOT)}" for file in files)
+    code = "\n".join(file.read_text(encoding="utf-8") for file in (ROOT / "server").rglob("*.py"))
+    text = prose(ROOT / "docs" / page)
+    named_paths = re.findall(r"`([\w/]+(?:\.py|/))`", text)
+    assert named_paths and [path for path in named_paths if f"/{path}" not in paths] == []
+    classes = set(re.findall(r"`((?:[A-Z][a-z]+)+)[`.]", text))
+    assert classes - set(re.findall(r"^(?:class )?(\w+)", code, re.MULTILINE)) == set()
 
 
 def test_commands_parse():
