@@ -9,13 +9,14 @@ from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+from typing import cast
 
 from ayaserver import formats
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.formats.saved import needs_fp8
 from ayaserver.hardware.cards import Gpu
 from ayaserver.models.config import section
-from ayaserver.settings import Settings
+from ayaserver.settings import Quantization, Settings
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def ways_out(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) ->
     if not checkpoint.is_quantized:
         for name, format in formats.FORMATS.items():
             made = "vllm" in format.made_by and format is not formats.DENSE
-            if made and works(replace(settings, quantization=name)):
+            if made and works(replace(settings, quantization=cast(Quantization, name))):
                 yield f"use --quantization {name}"
     as_saved = replace(settings, quantization="none")
     if saved := [
