@@ -85,6 +85,13 @@ def test_old_turns_go_whole_and_the_instruction_stays(model, side):
         )
 
 
+@pytest.mark.parametrize("side", [None, "left", "right"])
+def test_old_turns_go_before_a_long_instruction_is_cut(model, side):
+    kept = tokens(model, messages=said("S" * 40, "U?"))
+    cut = {"truncate_prompt_tokens": len(kept), "truncation_side": side}
+    assert tokens(model, messages=said("S" * 40, "U0", "A0", "U?"), **cut) == kept
+
+
 def test_old_calls_go_with_their_results(model):
     first, second = round_trip(result="Old"), round_trip(call_id="other", result="New")
     roomy = replace(model, max_model_len=4096)

@@ -30,9 +30,10 @@ class ChatCutter:
         self._budget = budget_for(chat, _BUDGETS)
 
     def cut(self) -> list[int]:
-        """With a side, the longest message is cut first. Without one, old turns go first."""
+        """Old turns go first. With a side, the longest message does, unless it instructs."""
         messages = with_results_in_order(self._chat.messages)
-        if self._side and (tokens := self._with_longest_cut(messages)):
+        cuts_first = self._side and messages[self._longest(messages)].role != "system"
+        if cuts_first and (tokens := self._with_longest_cut(messages)):
             return tokens
         ages = _ages(messages)
 
