@@ -7,11 +7,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from ayaserver.api.formats import MESSAGES
+from ayaserver.api.formats import MESSAGES, RESPONSES
 from ayaserver.errors import RequestError, StartupError
 from ayaserver.text.dialects import DESCRIBED
 from ayaserver.text.tokenizer import Tokenizer
-from tests.support.dialects import TEMPLATES, TIME, WEATHER, speaking, tool, with_template
+from tests.support.dialects import QUESTION, TEMPLATES, TIME, WEATHER, speaking, tool, with_template
 from tests.support.schemas import SCHEMAS
 from tests.support.scripted import BY_NAME, NAMED, PARIS, OffGrammarError, Scripted, written
 from tests.text.conftest import cohere_like, sentencepiece_like
@@ -127,6 +127,15 @@ def test_a_choice_starts_at_once_unless_thinking_is_asked_for():
     model, choice = Scripted("hermes", "yes", "Hm.</think>\nno"), {"guided_choice": ["yes", "\nno"]}
     assert model.ask(**choice, **OPENED)[:2] == ("yes", "")
     assert model.ask(reasoning_effort="high", **choice, **OPENED)[:2] == ("\nno", "Hm.")
+
+
+def test_the_apis_of_blocks_keep_thinking_apart_with_no_flag():
+    model = Scripted("hermes", *["<think>Hm.</think>\n\nYes."] * 2)
+    blocks = json.loads(model.post(MESSAGES, {"messages": QUESTION}))["content"]
+    assert [(b["type"], b[b["type"]]) for b in blocks] == [("thinking", "Hm."), ("text", "Yes.")]
+    items = json.loads(model.post(RESPONSES, {"input": QUESTION}))["output"]
+    texts = [(item["type"], item["content"][0]["text"]) for item in items]
+    assert texts == [("reasoning", "Hm."), ("message", "Yes.")]
 
 
 @pytest.mark.parametrize("fields", [STRICT, {"tool_choice": "required"}])
@@ -263,6 +272,7 @@ def test_a_set_has_each_item_once(dialect, stream):
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
         ({"type": "array", "items": {"type": "string", "pattern": "a{2,1}"}}, "pattern"),
         ({"type": "array", "items": {"$ref": "#/nowhere"}}, "$ref"),
+        ({"type": "object", "properties": {"a": {}, "b": {}}, "minProperties": 1}, "minProperties"),
     ],
 )
 def test_a_refusal_names_the_tool_the_property_and_the_keyword(dialect, part, keyword):

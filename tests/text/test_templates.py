@@ -146,6 +146,22 @@ def test_thinking_that_comes_back_in_content_matches_transformers(name):
         assert ours(pretrained, sent, tools=TOOLS) == theirs(pretrained, parsed, tools=TOOLS)
 
 
+def test_thinking_that_the_template_opened_comes_back_without_its_start():
+    chat = [*QUESTION, {"role": "assistant", "content": "Hm.\n</think>\n\nNo."}, *QUESTION]
+    assert ours(model("qwen3.6"), chat) == theirs(model("qwen3.6"), chat)
+    qwen3 = model("Qwen-Qwen3-0.6B")  # it opens none, so this marker was text
+    assert "Hm." in qwen3.decode(ours(qwen3, chat))
+
+
+@pytest.mark.parametrize("name", ["qwen3.6", "Qwen-Qwen3-0.6B"])
+@pytest.mark.parametrize("fields", [{"score_labels": ["a", "b"]}, {"guided_choice": ["a", "b"]}])
+def test_a_label_stands_after_the_thinking_and_not_in_it(name, fields):
+    pretrained = model(name)
+    closed, usual = (theirs(pretrained, QUESTION, enable_thinking=on) for on in (False, True))
+    assert ours(pretrained, QUESTION, **fields) == closed != usual
+    assert ours(pretrained, QUESTION, reasoning_effort="high", **fields) == usual
+
+
 def test_coheres_real_vocabulary_gives_transformers_tokens():
     templates = model("command-r-v01").chat_template | {
         "tool_use": model(PLUS).chat_template["tool_use"]

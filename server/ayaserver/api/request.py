@@ -98,6 +98,7 @@ class Request(Struct, frozen=True, kw_only=True):
     min_tokens: int = 0
     reasoning_effort: ReasoningEffort | None = None
     thinking_token_budget: int | None = None
+    reasoning_apart: bool = False  # from the text, even without --reasoning_parser
     truncate_prompt_tokens: int | None = None
     truncation_side: Literal["left", "right"] | None = None
 

@@ -60,7 +60,10 @@ class ChatTemplate:
         tools, documents = conversation.tools, conversation.documents
         template = self.choose(bool(tools), bool(documents))
         read = {name: v for name, v in conversation.variables.items() if name in template.words}
-        messages = [with_reasoning_apart(each, template.source) for each in conversation.messages]
+        messages = [
+            with_reasoning_apart(each, template.source, template.opening)
+            for each in conversation.messages
+        ]
         given: list[Any] = [messages, tools, documents, read, conversation.schema]
         escaped = replace(Conversation(*self._encoder.escape(given)), places=conversation.places)
         try:

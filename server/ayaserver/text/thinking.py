@@ -42,13 +42,17 @@ def thinker(parser: str, added_tokens: Container[str], templates: str) -> Thinke
     return Thinker(markers, thinks=bool(known) or parser != "off", parsed=parser != "off")
 
 
-def with_reasoning_apart(message: TemplateMessage, template: str) -> TemplateMessage:
-    """Qwen3's template cuts an earlier answer at `</think>`, which it cannot see once escaped."""
+def with_reasoning_apart(message: TemplateMessage, template: str, prompt: str) -> TemplateMessage:
+    """Qwen3's template cuts an earlier answer at `</think>`, which it cannot see once escaped.
+
+    If a `prompt` of that template ends with the start marker, answers lack it.
+    """
     start, end = _PAIRS["think"]
     if message["role"] != "assistant" or "reasoning_content" in message:
         return message
     thought, found, answer = message.get("content", "").lstrip().partition(end)
-    if not (found and thought.startswith(start) and _CUTS_THINKING.search(template)):
+    started = thought.startswith(start) or prompt.rstrip().endswith(start)
+    if not (found and started and _CUTS_THINKING.search(template)):
         return message
     reasoning = thought.removeprefix(start).strip("\n")
     return message | {"reasoning_content": reasoning, "content": answer.lstrip("\n")}

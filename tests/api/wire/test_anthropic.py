@@ -100,6 +100,7 @@ def test_a_last_message_of_the_assistant_is_continued(start):
     [
         ({}, None, None),
         ({"thinking": {"type": "enabled", "budget_tokens": 9}}, "high", 9),
+        ({"thinking": {"type": "adaptive"}, "thinking_token_budget": 9}, "high", 9),
         ({"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}}, "low", None),
         ({"thinking": {"type": "disabled"}, "output_config": {"effort": "low"}}, "none", None),
     ],

@@ -149,6 +149,13 @@ def test_other_unknown_fields_are_named_wherever_they_stand():
     assert set(request.ignored) == {"input.encrypted_content", "text.verbosity"}
 
 
+def test_a_field_that_acts_only_in_another_api_is_named():
+    asked = {"input": "a", "include_reasoning": False, "include": ["reasoning.encrypted_content"]}
+    assert RESPONSES.read(asked)[0].ignored == ["include_reasoning", "include"]
+    asked = {"messages": [HELLO], "parallel_tool_calls": False}
+    assert MESSAGES.read(asked)[0].ignored == ["parallel_tool_calls"]
+
+
 def test_a_chats_reply_and_events_have_openais_types():
     speaker, body = Speaker(CHAT, f"<think>Hm.</think>So.{CALL}"), as_chat()
     strictly(ChatCompletion, json.loads(speaker.send(**body)), {"reasoning"})

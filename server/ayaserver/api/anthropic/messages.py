@@ -90,7 +90,8 @@ def _request(given: dict[str, Any]) -> Request:
     if thinking := body.thinking:
         effort = body.reasoning_effort or "high"  # Anthropic's default
         body.reasoning_effort = "none" if thinking.type == "disabled" else effort
-        body.thinking_token_budget = thinking.budget_tokens
+        if thinking.budget_tokens is not None:
+            body.thinking_token_budget = thinking.budget_tokens
     messages = read_messages(body.system, body.messages)
     last = messages[-1]
     if last.role == "assistant" and not last.calls:  # the start of the answer
@@ -109,6 +110,7 @@ def _request(given: dict[str, Any]) -> Request:
         request,
         constraints=[*own, *request.constraints],
         stop=[*body.stop_sequences, *request.stop],
+        reasoning_apart=True,
     )
 
 

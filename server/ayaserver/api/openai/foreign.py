@@ -2,8 +2,8 @@
 
 # These tag a request, and have no bearing on its answer.
 TAGS = frozenset({
-    "cache_control", "include_reasoning", "metadata", "parallel_tool_calls", "prompt_cache_key",
-    "prompt_cache_options", "prompt_cache_retention", "request_id", "service_tier",
+    "cache_control", "metadata", "prompt_cache_key", "prompt_cache_options",
+    "prompt_cache_retention", "request_id", "service_tier",
 })  # fmt: skip
 # Inside a message, part or tool: hints for a cache, and what clients keep of an earlier reply.
 INNER_TAGS = frozenset({

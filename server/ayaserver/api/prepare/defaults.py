@@ -1,9 +1,8 @@
 """Fills in a request's length and its template's variables from the server's defaults."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
+from ayaserver.api.prepare import thinking
 from ayaserver.api.prepare.served import ServedModel
 from ayaserver.api.refusals import invalid
 from ayaserver.api.request import Chat, Request, Tools
@@ -28,15 +27,9 @@ def with_defaults(request: Request, model: ServedModel) -> Request:
 def chat_with_defaults(chat: Chat, request: Request, model: ServedModel) -> Chat:
     return replace(
         chat,
-        variables=model.template_variables | _thinking(request) | chat.variables,
+        variables=model.template_variables | thinking.template_variables(request) | chat.variables,
         tools=chat.tools if _shows_tools(chat, model) else Tools(choice="none"),
     )
-
-
-def _thinking(request: Request) -> dict[str, Any]:
-    if (effort := request.reasoning_effort) is None:
-        return {}
-    return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
 
 
 def _shows_tools(chat: Chat, model: ServedModel) -> bool:

@@ -16,7 +16,12 @@ ANSWER_RULE = "json"
 _COUNTS = ("minItems", "maxItems")
 _POSITION = re.compile(r"at (\d+)\(\d+\): (?:failed to compile JSON schema: )?")
 # What llguidance says of a keyword, without saying where it stands.
-_SIGNS = {"oneOf": "oneOf", "pattern": "regex", "$ref": "[Pp]ointer|[Rr]esource|reference"}
+_SIGNS = {
+    "oneOf": "oneOf",
+    "pattern": "regex",
+    "$ref": "[Pp]ointer|[Rr]esource|reference",
+    **dict.fromkeys(("minProperties", "maxProperties"), "min/maxProperties"),
+}
 _SUSPECTS = 5
 
 

@@ -1,5 +1,7 @@
 """Whether a chat's answer may start with thinking, and for how long."""
 
+from typing import Any
+
 from ayaserver.api.request import Chat, Request
 from ayaserver.text.thinking import Thinking
 from ayaserver.text.tokenizer import Tokenizer
@@ -23,10 +25,7 @@ def thinking_for(
     if not thinks and (constrained or not (chat.tools.may_call or request.stop)):
         return None
     budget = _budget(request, chat, tokenizer) if thinks else None
-    is_text = any(constraint.schema is None for constraint in request.constraints)
-    asked = request.reasoning_effort or request.thinking_token_budget
-    # A choice is mostly a label, with a `max_tokens` that leaves no room for thinking.
-    if answering or (is_text and not asked) or (constrained and budget == 0 and not opened):
+    if answering or _starts_at_once(request) or (constrained and budget == 0 and not opened):
         return None
 
     def shown(marker: str) -> str:
@@ -34,15 +33,23 @@ def thinking_for(
         return "" if skipped and request.skip_special_tokens else marker
 
     token = tokenizer.added_ids.get(end)
+    apart = thinker.parsed or constrained or (thinks and request.reasoning_apart)
     return Thinking(
         start=start,
         end=end,
         opened=opened,
-        in_text=None if thinker.parsed or constrained else (shown(start), shown(end)),
-        gap=not is_text,
+        in_text=None if apart else (shown(start), shown(end)),
+        gap=not _matches_text(request),
         budget=budget,
         end_ids=tuple(tokenizer.encode(end, False)) if token is None else (token,),
     )
+
+
+def template_variables(request: Request) -> dict[str, Any]:
+    """Tell the template, lest it start a thought in which a label would then stand."""
+    if effort := request.reasoning_effort:
+        return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+    return {"enable_thinking": False} if _starts_at_once(request) else {}
 
 
 def without_effect(
@@ -57,6 +64,16 @@ def without_effect(
         request.names.thinking_token_budget: request.thinking_token_budget,
     }
     return [name for name, is_idle in idle.items() if is_idle]
+
+
+def _starts_at_once(request: Request) -> bool:
+    """A choice is mostly a label, with a `max_tokens` that leaves no room for thinking."""
+    asked = request.reasoning_effort or request.thinking_token_budget
+    return not asked and (bool(request.score_labels) or _matches_text(request))
+
+
+def _matches_text(request: Request) -> bool:
+    return any(constraint.schema is None for constraint in request.constraints)
 
 
 def _budget(request: Request, chat: Chat, tokenizer: Tokenizer) -> int | None:

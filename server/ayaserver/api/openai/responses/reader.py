@@ -30,6 +30,7 @@ _NAMES = FieldNames(
     tool_name="tools[{}].name",
     reasoning_effort="reasoning.effort",
 )
+_LOGPROBS = "message.output_text.logprobs"  # all that can be included
 _SEND_ALL = "This server stores nothing: send the whole conversation in 'input'"
 _ONLY_TEXT = 'This model reads only parts such as {"type": "input_text", "text": "Hello"}.'
 _INSTEAD = {
@@ -39,7 +40,7 @@ _INSTEAD = {
     "background": "This server stores nothing: set 'background' to false, and wait or stream.",
     "messages": "Use 'input'.",
     "system": "Use 'instructions'.",
-    "logprobs": "Add 'message.output_text.logprobs' to 'include'.",
+    "logprobs": f"Add '{_LOGPROBS}' to 'include'.",
     "input.type": (
         f"{_SEND_ALL}, as message, reasoning, function_call and function_call_output items. "
         "With 'store' set to false, clients do so in place of references."
@@ -52,6 +53,7 @@ _INSTEAD = {
         'Use none, auto, required, allowed_tools or {"type": "function", "name": ...}.',
     ),
     "text.format.type": "Use text, json_object or json_schema.",
+    "truncation": "Use auto or disabled.",
 }
 
 
@@ -66,13 +68,15 @@ def _read(given: dict[str, Any]) -> tuple[Request, MakeWriter]:
     messages = read_items(body.input)
     if body.instructions:
         messages.insert(0, Message(place="instructions", role="system", text=body.instructions))
+    unknown += ["include"] if set(body.include) - {_LOGPROBS} else []
     request = templated_request(body, messages, _tools(body), _NAMES, unknown)
     require_an_answer(request)
-    scored = body.top_logprobs or "message.output_text.logprobs" in body.include
+    scored = body.top_logprobs or _LOGPROBS in body.include
     request = replace(
         request,
         constraints=[*_constraints(body), *request.constraints],
         logprobs=body.top_logprobs if scored else None,
+        reasoning_apart=True,
     )
     return request, partial(ResponseWriter, body)
 
