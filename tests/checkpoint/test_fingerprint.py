@@ -37,7 +37,22 @@ def test_training_any_one_tensor_or_editing_the_config_gives_another(tiny, tmp_p
     assert len(set(seen)) == len(seen)
 
 
+def test_another_template_tokenizer_or_end_token_gives_another(tiny, tmp_path):
+    folder, seen = shutil.copytree(tiny(), tmp_path / "copy"), [of(tiny())]
+    (folder / "additional_chat_templates").mkdir()
+    for name, text in {
+        "chat_template.jinja": "{{ messages }}",
+        "additional_chat_templates/rag.jinja": "{{ documents }}",
+        "tokenizer_config.json": '{"add_bos_token": false}',
+        "tokenizer.json": '{"model": {}}',
+        "generation_config.json": '{"eos_token_id": 17}',
+    }.items():
+        (folder / name).write_text(text)
+        seen.append(of(folder))
+    assert len(set(seen)) == len(seen)
+
+
 def test_the_method_stays_since_batch_results_hold_fingerprints(monkeypatch):
-    assert (fingerprint.SAMPLED_BYTES, of(STORED)) == (2**25, "02424d4d1b9c8504")
+    assert (fingerprint.SAMPLED_BYTES, of(STORED)) == (2**25, "ac4691a4c1aca5a3")
     monkeypatch.setattr(fingerprint, "SAMPLED_BYTES", 8192)
-    assert of(STORED) == "3ce094da9ccb666c"
+    assert of(STORED) == "b8001557934e18b6"

@@ -7,6 +7,12 @@ from ayaserver.checkpoint.files import read_json, read_start
 from ayaserver.errors import StartupError
 
 TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    *TEMPLATE_FILES,
+)
 NAMED_TEMPLATES = "additional_chat_templates/"  # such as `tool_use` and `rag`
 
 

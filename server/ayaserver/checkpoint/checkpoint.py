@@ -17,7 +17,7 @@ from ayaserver.checkpoint.facts import (
     read_family,
 )
 from ayaserver.checkpoint.files import read_json, read_start, unreadable
-from ayaserver.checkpoint.fingerprint import fingerprint
+from ayaserver.checkpoint.fingerprint import fingerprint, text_facts
 from ayaserver.checkpoint.folders import check_small_files, config_folder, download
 from ayaserver.checkpoint.generation import GenerationDefaults, read_generation_defaults
 from ayaserver.checkpoint.orders import with_orders
@@ -58,7 +58,7 @@ class Checkpoint:
     formats: dict[str, OwnFormat] = field(default_factory=dict)
     outline: Outline | None = None  # only for `plan`, and only where there is no `architecture`
     adapters: tuple[Adapter, ...] = ()
-    fingerprint: str = ""  # of the config and the weights, without any adapter; empty for `plan`
+    fingerprint: str = ""  # of the config, tokenizer and weights, but no adapter; empty for `plan`
     options_apart: bool = False  # the quantization options are from a file beside config.json
     denormal_share: float = 0.0  # the most of a matrix's norm that is denormal in float16
     generation: GenerationDefaults = field(default_factory=GenerationDefaults)
@@ -111,9 +111,7 @@ def _open(settings: Settings, need_weights: bool) -> Checkpoint:
         eos_token_ids=tuple(dict.fromkeys(eos_token_ids)),
     )
     if settings.load_format == "dummy":
-        return replace(
-            _with_formats(checkpoint, None), fingerprint=fingerprint(checkpoint.config, {})
-        )
+        return replace(_with_formats(checkpoint, None), fingerprint=_fingerprint(checkpoint, {}))
     return _with_weights(checkpoint)
 
 
@@ -209,7 +207,12 @@ def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
         checkpoint,
         shards=shards,
         denormal_share=denormal_share(tensors, checkpoint.formats),
-        fingerprint=fingerprint(checkpoint.config, tensors),
+        fingerprint=_fingerprint(checkpoint, tensors),
         file_bytes=sum(shard.stat().st_size for shard in shards),
         dtype=checkpoint.dtype or next((FLOATS.get(tensor.dtype) for tensor in embeddings), None),
     )
+
+
+def _fingerprint(checkpoint: Checkpoint, tensors: Headers) -> str:
+    text = text_facts(checkpoint.tokenizer_folder, checkpoint.eos_token_ids)
+    return fingerprint(checkpoint.config | text, tensors)

@@ -6,7 +6,9 @@ Users store fingerprints with their batch results, so the method must not change
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+from ayaserver.checkpoint.chat_template import NAMED_TEMPLATES, TOKENIZER_FILES
 from ayaserver.checkpoint.shards import READ_THREADS, Headers, read_spans
 from ayaserver.models.config import Config
 from ayaserver.units import MIB
@@ -32,3 +34,11 @@ def fingerprint(config: Config, tensors: Headers) -> str:
     with ThreadPoolExecutor(READ_THREADS) as pool:
         parts = [json.dumps(stated, sort_keys=True).encode(), *pool.map(sampled, sorted(tensors))]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+def text_facts(tokenizer_folder: Path, eos_token_ids: tuple[int, ...]) -> Config:
+    """What turns text into tokens and ends an answer. Publishers mend it without new weights."""
+    paths = [tokenizer_folder / name for name in TOKENIZER_FILES]
+    paths += tokenizer_folder.glob(f"{NAMED_TEMPLATES}*.jinja")
+    files = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in paths if p.is_file()}
+    return {"tokenizer_files": files, "eos_token_id": sorted(eos_token_ids)}

@@ -11,7 +11,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import disable_progress_bars, logging
 
-from ayaserver.checkpoint.chat_template import NAMED_TEMPLATES, TEMPLATE_FILES
+from ayaserver.checkpoint.chat_template import NAMED_TEMPLATES, TEMPLATE_FILES, TOKENIZER_FILES
 from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS, refuse_lone_adapter
 from ayaserver.checkpoint.shards import ADAPTER_CONFIG, INDEX, SINGLE, no_safetensors, shard_names
 from ayaserver.errors import StartupError
@@ -19,12 +19,6 @@ from ayaserver.logs import event, log, redact
 from ayaserver.progress import polled_progress
 from ayaserver.units import MIB, readable
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    *TEMPLATE_FILES,
-)
 _FAILURES = (OSError, errors.HTTPError, RuntimeError, ValueError)
 
 
