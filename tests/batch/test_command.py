@@ -87,7 +87,7 @@ def test_it_loads_a_model_itself_but_not_when_all_is_done(api, api_checkpoint, t
     texts = finish(tmp_path, 20, "--model_dir", api_checkpoint, *flags)
     assert texts[7] == api.choice(prompt="7", temperature=0, max_tokens=12, ignore_eos=True)["text"]
     saved = (tmp_path / "out").read_bytes()
-    no_load = ("--max_model_len", 10**6)  # no engine could start with this
+    no_load = ("--device_map", "/no/such/map")  # no engine could start with this
     assert finish(tmp_path, 20, "--model_dir", api_checkpoint, *flags, *no_load) == texts
     absent = start(tmp_path, "--model_dir", tmp_path / "absent")
     assert ("does not exist" in absent.communicate()[1], absent.returncode) == (True, 1)

@@ -26,6 +26,7 @@ class World:
         self.input, self.output = folder / "in", folder / "out"
         self.superseded = folder / "out.superseded"
         self.served = {"base": "fp1", "legal": "fp2"}
+        self.max_model_len = None
         self.bodies = {name: {"prompt": name, "seed": 0} for name in "abcdef"}
         self.asked, self.given, self.events, self.failures = [], set(), {}, {}
         self.save()
@@ -58,12 +59,12 @@ class World:
     def due(self, body):
         if not (fingerprint := self.served.get(body.get("model", "base"))):
             return 404, {"error": {"message": "Not served.", "code": "model_not_found"}}
-        if body["prompt"] == f"too long for {fingerprint}":
+        if body["prompt"] == f"too long for {fingerprint}" and (self.max_model_len or 0) < 4096:
             return 400, {"error": {"message": "Too long."}}
         return 200, {"choices": [body["prompt"], fingerprint], "system_fingerprint": fingerprint}
 
     async def models(self):
-        return Models(dict(self.served))
+        return Models(dict(self.served), max_model_len=self.max_model_len)
 
     async def start(self):
         pass
@@ -157,6 +158,15 @@ def test_only_the_lines_of_a_changed_adapter_are_run_again(world):
     world.served["legal"] = "retrained"
     assert world.run() == "b"
     assert [result["custom_id"] for result in read(world.superseded)] == ["b"]
+
+
+@pytest.mark.parametrize("before", [None, 1024])
+def test_only_refused_lines_are_run_again_with_a_longer_context(world, before):
+    world.bodies["b"]["prompt"], world.max_model_len = "too long for fp1", before
+    world.save()
+    assert (world.run(), world.run()) == ("abcdef", "")
+    world.max_model_len = 4096
+    assert (world.run(), world.run()) == ("b", "")
 
 
 def test_superseded_results_count_again_once_they_are_put_back(world):

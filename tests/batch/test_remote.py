@@ -95,6 +95,12 @@ def test_the_fingerprints_of_a_server_that_is_loading_are_awaited(monkeypatch):
     assert (models.fingerprints, models.is_exact) == ({"aya": "fp"}, True)
 
 
+@pytest.mark.parametrize("entry", [{"id": "aya", "system_fingerprint": "fp"}, {"id": "aya"}])
+def test_the_context_is_the_listed_one(monkeypatch, entry):
+    listed(monkeypatch, [entry | {"max_model_len": 512}]).mark(line := Line(1))
+    assert line.max_model_len == 512
+
+
 def test_another_programs_model_is_known_by_its_name_and_root(monkeypatch):
     def fingerprint(given):
         listed(monkeypatch, given).mark(line := Line(1))

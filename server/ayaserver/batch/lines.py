@@ -28,6 +28,7 @@ class Line:
     fault: RequestError | None = None
     ignored: list[str] = field(default_factory=list)  # the names of fields without effect
     fingerprint: str = ""  # of the model that is to answer it
+    max_model_len: int | None = None  # of that model, if it is known
     is_served: bool = True  # that model is listed
 
 

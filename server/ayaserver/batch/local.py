@@ -30,7 +30,8 @@ class Local:
     def __init__(self, settings: Settings, cleanup: AsyncExitStack) -> None:
         self._settings, self._cleanup = settings, cleanup
         self._checkpoint = open_checkpoint(settings)
-        self._models = Models(fingerprints(settings, self._checkpoint))
+        served = fingerprints(settings, self._checkpoint)
+        self._models = Models(served, max_model_len=settings.max_model_len)
         self._service = Service(replace(settings, max_queued_requests=2**31))  # see --concurrency
 
     async def models(self) -> Models:

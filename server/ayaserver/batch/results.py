@@ -1,7 +1,8 @@
 """The results in the output, which is also the only record of what is done.
 
 Each is appended in one write, under an id that holds the digest of its input line. Its key joins
-that digest with the fingerprint of the model that gave it.
+that digest with the fingerprint of the model that gave it. A refusal's key also holds the
+context's length, since a longer one may take the line.
 """
 
 import codecs
@@ -31,6 +32,7 @@ class _Result(msgspec.Struct):
     id: Any = ""
     error: Any = None
     system_fingerprint: Any = None  # only where the reply's own does not say it
+    max_model_len: Any = None  # only of a refusal
 
     @property
     def key(self) -> int | None:
@@ -48,8 +50,10 @@ class _Result(msgspec.Struct):
     def _model(self) -> Any:
         if self.is_passing:
             return _PASSING
-        if _field(self.response, "status_code") == 404:
+        if (status := _field(self.response, "status_code")) == 404:
             return _UNSERVED
+        if status == 400 and self.system_fingerprint:
+            return self.system_fingerprint, self.max_model_len
         replied = _field(_field(self.response, "body"), "system_fingerprint")
         return self.system_fingerprint or replied or _ANY_MODEL
 
@@ -70,7 +74,8 @@ class ResultFile:
         """Whether an earlier run has left a current result for this line."""
         if not self._earlier:
             return False
-        models = [line.fingerprint, _ANY_MODEL] + [_UNSERVED] * (not line.is_served)
+        models = [line.fingerprint, (line.fingerprint, line.max_model_len), _ANY_MODEL]
+        models += [_UNSERVED] * (not line.is_served)
         for key in (digest(each, model) for model in models for each in line.digests):
             if key in self._earlier:
                 self.failed_before += self._earlier.pop(key)
@@ -81,8 +86,12 @@ class ResultFile:
     def add_reply(self, line: Line, status: int, body: Any) -> None:
         error = body.get("error") if status != 200 else None
         response = {"status_code": status, "request_id": body.get("id", ""), "body": body}
-        unsaid = None if body.get("system_fingerprint") == line.fingerprint else line.fingerprint
-        self._add(line, response, error and (error.get("code"), error.get("message")), unsaid)
+        unsaid: dict[str, object] = {}
+        if body.get("system_fingerprint") != line.fingerprint:
+            unsaid["system_fingerprint"] = line.fingerprint
+        if status == 400:
+            unsaid["max_model_len"] = line.max_model_len
+        self._add(line, response, error and (error.get("code"), error.get("message")), **unsaid)
 
     def add_fault(self, line: Line) -> None:
         assert line.fault
@@ -111,17 +120,14 @@ class ResultFile:
     def close(self) -> None:
         self.file.close()
 
-    def _add(
-        self, line: Line, response: object, problem: Any, fingerprint: str | None = None
-    ) -> None:
+    def _add(self, line: Line, response: object, problem: Any, **of_model: object) -> None:
         error = problem and {
             "code": problem[0] or "invalid_value",
             "message": f"Line {line.number}: {problem[1]}",
             "line": line.number,
         }
         fields: dict[str, Any] = {"id": f"batch_req_{line.digests[0]:020x}"}
-        fields |= {"custom_id": line.custom_id, "response": response, "error": error}
-        fields |= {"system_fingerprint": fingerprint} if fingerprint else {}
+        fields |= {"custom_id": line.custom_id, "response": response, "error": error, **of_model}
         data = msgspec.json.encode(fields)
         for separator in "\x85\u2028\u2029":  # `str.splitlines` takes these for line ends
             data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
