@@ -7,6 +7,8 @@ import signal
 import socket
 import ssl
 import sys
+from collections.abc import Iterator
+from ipaddress import ip_address
 
 from ayaserver import logs
 from ayaserver.checks.machine import check_before_serving, this_machine
@@ -28,6 +30,8 @@ def run(settings: Settings) -> int:
     logs.event("listening", url=url, model=settings.model_name)
     if settings.host == Settings.host:
         log.info("Only this machine can connect. --host 0.0.0.0 lets others in.")
+    for name, reason in idle_flags(settings, ip_address(listener.getsockname()[0]).is_loopback):
+        log.warning("--%s has no effect: %s.", name, reason)
     check_before_serving(settings, this_machine())
     if not settings.trust_remote_code:  # a checkpoint's own tokenizer may need it
         _hide_torch()
@@ -41,6 +45,17 @@ def run(settings: Settings) -> int:
     Server(settings, listener, url).run()
     logs.event("stopped")
     return 0
+
+
+def idle_flags(settings: Settings, loopback_only: bool) -> Iterator[tuple[str, str]]:
+    """Each flag that is set but needs another, with the reason."""
+    if settings.allowed_hosts and (settings.api_key or settings.api_keys_file or not loopback_only):
+        yield "allowed_hosts", "only a server on loopback without a key checks Host"
+    if settings.enable_ssl_refresh and not settings.ssl_certfile:
+        yield "enable_ssl_refresh", "without --ssl_certfile, HTTP is not encrypted"
+    for name in ("grpc_port", "grpc_max_send_message_length", "grpc_max_receive_message_length"):
+        if getattr(settings, name) != getattr(Settings, name) and not settings.enable_grpc:
+            yield name, "gRPC is off without --enable_grpc"
 
 
 def _on_hangup(*_: object) -> None:
