@@ -58,7 +58,7 @@ def test_the_torch_backend_answers_under_both_names(api):
     assert Api(api.server).post(model=NAMES[0], **chat).status_code == 401
     log = api.server.log()
     assert "`vllm serve` starts ayaserver" in log and "using the torch backend" in log
-    assert "only tune vLLM: --kv-cache-dtype fp8 --block-size, --attention-backend." in log
+    assert "only tune vLLM: --block-size, --attention-backend." in log
     assert "sesame" not in log
 
 
