@@ -26,6 +26,12 @@ def graph_sizes(max_running: int) -> list[int]:
     return sizes[::-1]  # the largest first, so that the others reuse its memory
 
 
+def piecewise_sizes(layer_weights: int, step_tokens: int) -> range:
+    """Of the graphs for steps with a prefill. A larger model's layer outlasts its launches."""
+    most = min(step_tokens, 1024) if layer_weights < 400_000_000 else 0
+    return range(2 * MATMUL_TOKENS, most + 1, MATMUL_TOKENS)
+
+
 def text_tokens(max_model_len: int) -> int:
     """A sequence's text on the device: a prediction as long as the context, and the context."""
     return 2 * max_model_len + 16

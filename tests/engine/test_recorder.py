@@ -21,6 +21,8 @@ def test_no_graph_dies_before_the_others_of_its_stream(monkeypatch):
         def capture_end(self):
             pass
 
+        replay = capture_end
+
     monkeypatch.setattr(torch, "cuda", MagicMock(CUDAGraph=Graph, stream=nullcontext))
     recorder, divisors = Recorder(two_streams=True), [1, 1, 1, 0]
     recorder.record(lambda side: 1 / divisors.pop(0))  # dropped, as when speculation is left out

@@ -25,10 +25,11 @@ def test_it_matches_the_reference(monkeypatch, group, order):
     monkeypatch.setattr(lanes, "on_cpu", order)
     cases = Cases(device=torch.device(DEVICE), packing=replace(FLOAT8, group=group))
     matrix = cases.matrix(208, 384)
+    matrix.scales[0, :5] = 0  # as a block of zeros may have
     # The interpreter rounds to FP8 wrongly, so these inputs need no rounding.
     x = cases.matrix(300, 384).read(slice(None))
     x = (x / x.abs().amax(1, keepdim=True) * 448).to(torch.float8_e4m3fn).half() / 2**12
-    for way in float8_ways(matrix, x.dtype) or [Float8Config(16, 128, 4, 2)]:
+    for way in float8_ways(matrix, x.dtype) or [Float8Config(n, 128, 4, 2) for n in (16, 128)]:
         for gated in (False, True):
             require_close([way(x, matrix, gated)], [ROUNDED(x, matrix, gated)], torch.float16)
 

@@ -28,6 +28,9 @@ class Rerun:
     def __init__(self, two_streams):
         pass
 
+    def record_in_pieces(self, work):
+        return lambda: work(lambda piece: piece())
+
     def record(self, work):
         output = None
 
@@ -75,6 +78,7 @@ def simulation(checks=False):
         patch.setattr(tuning, "Tuner", Untimed)
         patch.setattr(tuning, "prefer_blas", _nothing)
         patch.setattr(selfcheck, "graph_sizes", lambda max_running: GRAPH_SIZES)
+        patch.setattr(selfcheck, "piecewise_sizes", lambda *_: range(0))  # slow to interpret
         patch.setattr(selfcheck, "_seconds", lambda *arguments: 1.0)
         patch.setattr(device_kernels, "check_kernel", _nothing)  # tests/kernels runs these
         patch.setattr(start, "check_generation", _nothing)

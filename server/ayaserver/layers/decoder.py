@@ -16,7 +16,7 @@ from ayaserver.kernels.batch import Batch, Needed
 from ayaserver.kernels.packed import Matrix
 from ayaserver.kernels.suite import Kernels, matmul_key
 from ayaserver.layers.kv_pool import KvPool
-from ayaserver.layers.layer import Hidden, Layer, normalize
+from ayaserver.layers.layer import Hidden, Layer, Pending, normalize
 from ayaserver.layers.projection import Destination
 from ayaserver.layers.weights import LayerWeights
 from ayaserver.models.adapters import LoraPool
@@ -106,24 +106,40 @@ class Decoder:
         needed: Needed | None = None,
     ) -> Tensor:
         """Write the tokens' keys and values to the cache, and return their final hidden states."""
-        embedded = functional.embedding(token_ids, self.embeddings)
-        if self.model.embedding_scale != 1:
-            embedded *= self.model.embedding_scale
-        hidden: Hidden = embedded, ()
-        batch = replace(batch, may_fork=side is not None)
+        hidden, batch = self.embed(token_ids), replace(batch, may_fork=side is not None)
         for device, layers in groupby(self.layers, lambda layer: layer.device):
             hidden, local_batch = _moved(hidden, device), batch.to(device)
             with on(device):
                 for layer in layers:
-                    only = needed.to(device) if needed and layer is self.layers[-1] else None
-                    hidden = layer.forward(hidden, local_batch, side, only)
+                    if needed and layer is self.layers[-1]:
+                        return self.conclude(layer.begin(hidden, local_batch), local_batch, needed)
+                    hidden = layer.forward(hidden, local_batch, side)
+        return self._final_norm(hidden)
+
+    def embed(self, token_ids: Tensor) -> Hidden:
+        embedded = functional.embedding(token_ids, self.embeddings)
+        if self.model.embedding_scale != 1:
+            embedded *= self.model.embedding_scale
+        return embedded, ()
+
+    def conclude(self, pending: Pending, batch: Batch, needed: Needed | None) -> Tensor:
+        """The rest of the last layer. Tokens that are not `needed` get arbitrary states."""
+        layer, count = self.layers[-1], len(pending.queries)
+        if needed:
+            tokens, batch = needed.to(layer.device)
+            pending = Pending(*(each[tokens] for each in pending))
+        mixed = layer.attention.attend(pending.queries, batch)
+        states = self._final_norm(layer.finish(pending, mixed, batch))
+        if not needed:
+            return states
+        whole = states.new_empty(count, states.shape[1])
+        return whole.index_copy_(0, tokens.to(states.device), states)
+
+    def _final_norm(self, hidden: Hidden) -> Tensor:
         device = self.norm.device
         with on(device):
             kernels = self.kernels[str(device)]
             normed, _ = normalize(kernels, self.model, _moved(hidden, device), self.norm)
-        if needed:
-            whole = normed.new_empty(len(token_ids), normed.shape[1])
-            normed = whole.index_copy_(0, needed.tokens.to(device), normed)
         return normed.to(self.head.device)
 
     def logits(self, hidden: Tensor) -> Tensor:

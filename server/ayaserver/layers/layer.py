@@ -1,9 +1,11 @@
 """One decoder layer of any family."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from ayaserver.kernels.batch import Batch, Needed
+from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.streams import ORDINARY, library_matmuls_may_overlap, offshoot
 from ayaserver.kernels.suite import Kernels
 from ayaserver.layers.attention import Attention
@@ -15,6 +17,14 @@ from ayaserver.sizes import MATMUL_TOKENS
 
 # The residual stream, and the updates that the next norm has yet to add to it.
 Hidden = tuple[Tensor, tuple[Tensor, ...]]
+
+
+class Pending(NamedTuple):
+    """A layer's tokens once their keys and values are stored, and before they attend."""
+
+    normed: Tensor
+    residual: Tensor
+    queries: Tensor
 
 
 def normalize(
@@ -38,22 +48,22 @@ class Layer:
             "out": self.attention.out_proj,
         }
 
-    def forward(
-        self, hidden: Hidden, batch: Batch, side: torch.cuda.Stream | None, needed: Needed | None
-    ) -> Hidden:
-        """With a `side` stream, a parallel block runs its attention there, beside its MLP.
-
-        With `needed`, the result has only those tokens.
-        """
-        x, residual = normalize(self.kernels, self.model, hidden, self.norms[0])
+    def forward(self, hidden: Hidden, batch: Batch, side: torch.cuda.Stream | None) -> Hidden:
+        """With a `side` stream, a parallel block runs its attention there, beside its MLP."""
         if self.model.parallel_block and side is not None:
+            x, residual = normalize(self.kernels, self.model, hidden, self.norms[0])
             fork = self._side_by_side if library_matmuls_may_overlap() else self._attending_aside
             return residual, fork(x, batch, side)
-        queries = self.attention.store(self.attention.qkv_proj(x, batch), batch)
-        if needed:
-            x, residual, queries = (each[needed.tokens] for each in (x, residual, queries))
-            batch = needed.batch
-        attended = self.attention.out_proj(self.attention.attend(queries, batch), batch)
+        pending = self.begin(hidden, batch)
+        return self.finish(pending, self.attention.attend(pending.queries, batch), batch)
+
+    def begin(self, hidden: Hidden, batch: Batch) -> Pending:
+        x, residual = normalize(self.kernels, self.model, hidden, self.norms[0])
+        return Pending(x, residual, self.attention.store(self.attention.qkv_proj(x, batch), batch))
+
+    def finish(self, pending: Pending, mixed: Tensor, batch: Batch) -> Hidden:
+        """`mixed` is what the queries attended to."""
+        (x, residual, _), attended = pending, self.attention.out_proj(mixed, batch)
         if self.model.parallel_block:
             return residual, (attended, self.mlp(x, batch))
         x, residual = normalize(self.kernels, self.model, (residual, (attended,)), self.norms[1])

@@ -1,5 +1,6 @@
 """The one list of a model's weights. Sizes, header checks, loading and saving all follow it."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -58,6 +59,10 @@ def weights_by_module(model: Architecture) -> dict[str, tuple[Weight, ...]]:
         ]
         modules[layer] = (*matrices, *norms, *head_norms, *biases)
     return modules | {NORM: _only(NORM, vector), HEAD: _only(HEAD, table)}
+
+
+def layer_weights(model: Architecture) -> int:
+    return sum(math.prod(weight.shape) for weight in weights_by_module(model)[layer_name(0)])
 
 
 def stored_weights(model: Architecture) -> list[Weight]:

@@ -41,7 +41,7 @@ def mapped(
             layers=layers,
             weights_bytes=read + own_table * sizes.embedding,
             activations_bytes=sizes.activations(step_tokens) + logits,
-            graphs_bytes=graphs * sizes.graphs(settings.max_num_seqs),
+            graphs_bytes=graphs * sizes.graphs(settings.max_num_seqs, step_tokens),
             kv_bytes_per_token=layers * sizes.kv_per_token,
         )
         devices.append(filled)

@@ -8,9 +8,16 @@ from ayaserver.formats import DENSE, OwnFormat, format_of
 from ayaserver.formats.kv import KV_CODES
 from ayaserver.models.adapters import NO_ADAPTERS, LoraPool
 from ayaserver.models.architecture import Architecture
-from ayaserver.models.weights import EMBEDDING, HEAD, NORM, layer_name, weights_by_module
+from ayaserver.models.weights import (
+    EMBEDDING,
+    HEAD,
+    NORM,
+    layer_name,
+    layer_weights,
+    weights_by_module,
+)
 from ayaserver.planning.plan import Plan
-from ayaserver.sizes import MATMUL_TOKENS, SCORING_TOKENS, graph_sizes
+from ayaserver.sizes import MATMUL_TOKENS, SCORING_TOKENS, graph_sizes, piecewise_sizes
 from ayaserver.units import GIB, ITEMSIZE, MIB
 
 GPU_RUNTIME_BYTES = 768 * MIB  # the driver's context and the BLAS workspaces
@@ -101,15 +108,18 @@ class Footprint:
         shrunk = step_tokens * 3 * max(self.lora_pool.rank, 64) * 4 if self.lora_pool.names else 0
         return values * self.itemsize + shrunk
 
-    def graphs(self, max_num_seqs: int) -> int:
+    def graphs(self, max_num_seqs: int, step_tokens: int) -> int:
         """Graphs cannot share the memory of plain steps, so long ones need as much again."""
-        long_steps = [tokens for tokens in graph_sizes(max_num_seqs) if tokens > MATMUL_TOKENS]
+        # Once with shared prefixes, and once without.
+        long_steps = [tokens for tokens in graph_sizes(max_num_seqs) if tokens > MATMUL_TOKENS] * 2
+        piecewise = piecewise_sizes(layer_weights(self.model), step_tokens)
+        long_steps += piecewise
         is_packed = self.quantization != DENSE.name
         if not long_steps and not (is_packed and self.itemsize == 4):  # no matmul kernel in float32
             return GRAPH_BYTES
         model = self.model
-        long_steps *= 2  # with shared prefixes, and without
         values = sum(long_steps) * model.hidden_size  # each graph keeps its result
+        values += 3 * (sum(piecewise) + max(piecewise, default=0)) * model.hidden_size
         if is_packed and model.parallel_block:  # the second stream unpacks Q, K and V meanwhile
             values += (model.heads + 2 * model.kv_heads) * model.head_dim * model.hidden_size
         return (

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ayaserver.engine.execution.lora_mapping import LoraMapping
+from ayaserver.engine.execution.piecewise import PiecewiseGraphs
 from ayaserver.engine.execution.recorder import Recorder
 from ayaserver.engine.execution.shared_prefixes import shared_prefixes
 from ayaserver.engine.scheduling.labels import Branch
@@ -70,6 +71,7 @@ class Forward:
         self._lora = LoraMapping(decoder.lora_pool.names)
         self._graphs: dict[Shape, tuple[Tensor, Callable[[], Forwarded]]] = {}
         self.recorder: Recorder | None = None  # of its graphs, if it has any
+        self.piecewise: PiecewiseGraphs | None = None
         has_kernel = any(kernels.has("attention") for kernels in decoder.kernels.values())
         # The reference reads a prefix for each sequence, whatever it is told.
         self.find_prefixes: Callable[[Step], list[Prefix]] = (
@@ -107,7 +109,10 @@ class Forward:
         if self.recorder and all(chunk.num_tokens <= TASK_TOKENS for chunk in step):
             step = self._inputs.as_decodes(step)  # such as labels, which then share their prompt
         ids, batch = self._upload(step)
-        hidden = self._decoder.forward(ids, batch, needed=self._needed(step))
+        if self.piecewise and self.piecewise.takes(len(ids)):
+            hidden = self.piecewise.replay(step, ids, batch, self._needed(step))
+        else:
+            hidden = self._decoder.forward(ids, batch, needed=self._needed(step))
         return Forwarded(hidden, batch.slot_mapping)
 
     def _needed(self, step: Step) -> Needed | None:

@@ -1,4 +1,4 @@
-"""Captures a short step once, so that it can be replayed with one launch."""
+"""Captures a step's launches once, so that they can be replayed with one."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 
 T = TypeVar("T")
+Uncaptured = Callable[[Callable[[], None]], None]
 
 
 class Recorder:
@@ -21,19 +22,35 @@ class Recorder:
 
     def record(self, work: Callable[[torch.cuda.Stream | None], T]) -> Callable[[], T]:
         """`work` takes the side stream. Its replay reads and writes the same tensors each time."""
-        self._graphs.append(graph := torch.cuda.CUDAGraph())
+        return self.record_in_pieces(lambda _: work(self._side))
+
+    def record_in_pieces(self, work: Callable[[Uncaptured], T]) -> Callable[[], T]:
+        """`work` hands over what each replay is to call anew at that point, between two graphs."""
+        pieces: list[Callable[[], None]] = []
+
+        def begin() -> None:
+            self._graphs.append(graph := torch.cuda.CUDAGraph())
+            pieces.append(graph.replay)
+            graph.capture_begin(self._pool)
+
+        def uncaptured(piece: Callable[[], None]) -> None:
+            self._graphs[-1].capture_end()
+            pieces.append(piece)
+            begin()
+
         torch.cuda.synchronize()
         with torch.cuda.stream(self._stream):
-            work(self._side)  # compiling and first allocations cannot happen during a capture
-            graph.capture_begin(self._pool)
+            work(lambda piece: piece())  # compiling and first allocations cannot be captured
+            begin()
             try:
-                result = work(self._side)
+                result = work(uncaptured)
             finally:
-                graph.capture_end()
+                self._graphs[-1].capture_end()
         torch.cuda.synchronize()
 
         def replay() -> T:
-            graph.replay()
+            for piece in pieces:
+                piece()
             return result
 
         return replay

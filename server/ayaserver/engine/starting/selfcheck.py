@@ -8,7 +8,8 @@ import torch
 
 from ayaserver.contract import Sampling
 from ayaserver.engine.core import Engine
-from ayaserver.engine.execution.forward import Forward, Shape, with_sharing
+from ayaserver.engine.execution.forward import Forward, Forwarded, Shape, with_sharing
+from ayaserver.engine.execution.piecewise import PiecewiseGraphs
 from ayaserver.engine.execution.recorder import Recorder
 from ayaserver.engine.execution.runner import Runner
 from ayaserver.engine.execution.shared_prefixes import shared_prefixes
@@ -19,9 +20,10 @@ from ayaserver.engine.starting.trials import Trials
 from ayaserver.errors import StartupError
 from ayaserver.kernels.checking.compare import require_close
 from ayaserver.kernels.suite import TOKEN_BUCKETS
+from ayaserver.models.weights import layer_weights
 from ayaserver.planning.plan import Plan
 from ayaserver.protocol.messages import Failure
-from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes
+from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes, piecewise_sizes
 
 # The graphs' check has contexts of up to this many tokens, in this many of the cache's blocks.
 CHECKED_TOKENS, CHECKED_BLOCKS = 200, 5
@@ -43,6 +45,10 @@ def capture_graphs(runner: Runner, plan: Plan, trials: Trials, kernels: DeviceKe
         kernels.refine_matmuls(runner.decoder, _capturing_short_steps(runner, plan))
         graphs = trials.attempt("graphs", partial(capture, True), variant=TWO_STREAMS)
     runner.model = graphs or trials.attempt("graphs", partial(capture, False)) or runner.model
+    sizes = piecewise_sizes(layer_weights(runner.decoder.model), plan.max_num_batched_tokens)
+    if sizes and (recorder := runner.model.recorder):
+        capture_pieces = partial(_checked_pieces, runner, plan, recorder, sizes)
+        runner.model.piecewise = trials.attempt("graphs", capture_pieces, variant="for prefills")
     torch.cuda.empty_cache()
 
 
@@ -98,20 +104,37 @@ def _checked_graphs(runner: Runner, plan: Plan, sizes: list[int], two_streams: b
     for tokens, _, sharing in shapes:
         graphs.find_prefixes = partial(shared_prefixes, least_saved=1) if sharing else lambda _: []
         step = _step(runner, plan, tokens // 2) * 2 if sharing else _step(runner, plan, tokens)
-        _check_replay(runner, plan, graphs, step)
+        _check_replay(runner, plan, graphs.replay, graphs.launch, step)
     graphs.find_prefixes = usual
     return graphs
 
 
-def _check_replay(runner: Runner, plan: Plan, graphs: Forward, step: Step) -> None:
+def _checked_pieces(
+    runner: Runner, plan: Plan, recorder: Recorder, sizes: range
+) -> PiecewiseGraphs:
+    """Compare each with plain launches of the same kernels, on a step of its own size."""
+    decoder, graphs = runner.decoder, Forward(runner.decoder, runner.inputs)
+    pieces = graphs.piecewise = PiecewiseGraphs(decoder, recorder, sizes)
+    for size in sizes:
+        _check_replay(runner, plan, graphs.launch, runner.model.launch, _step(runner, plan, size))
+    return pieces
+
+
+def _check_replay(
+    runner: Runner,
+    plan: Plan,
+    replay: Callable[[Step], Forwarded | None],
+    launch: Callable[[Step], Forwarded],
+    step: Step,
+) -> None:
     """Compare a graph with a plain launch of the same kernels on the same tokens."""
     decoder = runner.decoder
     for pool in decoder.kv_pools.values():
         pool.fill_with_noise(_blocks(plan))
     # The graph goes first, or it could read keys that it failed to store.
-    replayed = graphs.replay(step)
+    replayed = replay(step)
     assert replayed is not None
-    plain = graphs.launch(step).hidden
+    plain = launch(step).hidden
     if plain.isfinite().all():  # else the weights are at fault, as the next check will say
         require_close([replayed.hidden], [plain], decoder.dtype)
 

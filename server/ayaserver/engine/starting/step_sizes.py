@@ -16,6 +16,7 @@ from ayaserver.sizes import KV_BLOCK_TOKENS, blocks_for
 
 SIZES = (256, 512, 1024, 2048, 4096)
 LEAST_GAIN = 1.07  # in speed from one size to the next, for a still larger one to be timed
+QUICK_SECONDS = 0.04  # a pause of the host can spoil the timing of shorter steps, so those go on
 DECODES, PROMPT_TOKENS = 8, 512
 STEPS_IN_A_ROW, TIMINGS, ENOUGH_SECONDS = 3, 3, 0.3
 
@@ -38,7 +39,8 @@ def _time_sizes(runner: Runner, plan: Plan) -> dict[int, float]:
         if tokens > plan.max_num_batched_tokens:
             break
         seconds[tokens] = _seconds(runner, _step(runner, plan, tokens))
-        if (half := seconds.get(tokens // 2)) and 2 * half / seconds[tokens] < LEAST_GAIN:
+        half = seconds.get(tokens // 2, 0)
+        if half > QUICK_SECONDS and 2 * half / seconds[tokens] < LEAST_GAIN:
             break
     return seconds
 

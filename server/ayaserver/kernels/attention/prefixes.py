@@ -18,7 +18,7 @@ TASK_TOKENS = 16
 TASK_WORDS = TASK_TOKENS + 4
 BUSY_TASKS = 32  # with a program for each KV head, these fill a card
 MAX_PARTS = 16
-MIN_BLOCKS = 2  # of a task, unless the prefix is shorter
+MIN_BLOCKS = 3  # of a task, unless the prefix is shorter
 
 
 class Prefix(NamedTuple):

@@ -7,6 +7,8 @@ from ayaserver.sizes import MATMUL_TOKENS
 
 # By code (None is dense) and tokens: outputs, strips, warps and stages.
 # From 64 tokens on a dense matrix, none that was tried made a step faster than torch's matmul does.
+# Only NF4, whose sums are scaled after each strip, may take one strip an iteration. The others
+# would need `after_matmuls`, which only the wide config has.
 _ROOMY: dict[str | None, dict[int, list[tuple[int, int, int, int]]]] = {
     None: {16: [(64, 2, 4, 4)], 32: [(64, 2, 4, 4)], 64: [], 128: []},
     "int8": {16: [(64, 2, 4, 3)], 32: [(64, 2, 4, 3)], 64: [(64, 2, 4, 3)], 128: [(128, 2, 8, 3)]},

@@ -76,14 +76,16 @@ def _multiply(
     # With the weights on the left, a lane needs only a few of a group's scales.
     total = tl.zeros((OUTPUTS, INPUTS) if GROUP else (INPUTS, OUTPUTS), tl.float32)
     if GROUP:
-        # The sums are kept in units of the present scale, so that they need no second set of
-        # registers. Triton loads scales ahead only if the loop itself asks for stages.
         unit = tl.full((OUTPUTS,), 1.0, tl.float32)
+        # Triton loads scales ahead only if the loop itself asks for stages.
         for first in tl.range(0, width, DEPTH, num_stages=STAGES):
             vectors, block = tl.load(x + first), tl.load(weights + first)
             scale = tl.load(scales + first // GROUP * height + rows)
-            scale = tl.where(tl.abs(scale) < LEAST_SCALE, LEAST_SCALE, scale)
-            total, unit = tl.dot(block, vectors.T, total * (unit / scale)[:, None]), scale
+            if INPUTS * OUTPUTS < 128 * 128:
+                total += tl.dot(block, vectors.T) * scale[:, None]
+            else:  # with no registers for a second set of sums, they count in the present scale
+                scale = tl.where(tl.abs(scale) < LEAST_SCALE, LEAST_SCALE, scale)
+                total, unit = tl.dot(block, vectors.T, total * (unit / scale)[:, None]), scale
         total = total.T * unit
     else:
         for first in range(0, width, DEPTH):

@@ -17,6 +17,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ayaserver.kernels.matmul.lift import lift
+from ayaserver.kernels.matmul.unpack.instructions import after_matmuls
 from ayaserver.kernels.matmul.unpack.strips import (
     constants,
     group_of,
@@ -118,13 +119,13 @@ def _matmul(
                 if offset % (GROUP or 64) == 0:
                     at = scales + (group_of(strip, offset % 64 // PIECE, GROUP) * height + rows)
                 words = pieces[offset % 64 // PIECE]
+                if WAITS:
+                    words = after_matmuls(words)
                 block = unpack_piece(words, at, UNPACK, ZEROS, TOGETHER, vectors.dtype, VENDOR)
                 if GROUP != 0 and not SCALES_SUMS:
                     block = _scaled(block, _load_scales(at)[:, None])
                 if not SCALES_SUMS:
                     total = _multiply(block, vectors, total, INPUTS_FIRST)
-                    if WAITS:  # any use of the sums makes Triton wait for them
-                        total = tl.inline_asm_elementwise("", "=r,0", [total], tl.float32, True, 1)
                 else:
                     sums = _multiply(block, vectors, sums, INPUTS_FIRST)
                     if (offset + PIECE) % min(GROUP, 64 * STRIPS) == 0:
@@ -225,8 +226,7 @@ class MatmulConfig:
             VENDOR="" if self.portable else card.vendor,
             INPUTS_FIRST=card.is_cdna and self.inputs > 16,
             UNROLLED=not card.is_cdna and self.inputs <= 128,
-            # Triton 3.6 would unpack the next strip into registers that Hopper still reads.
-            WAITS=card.is_roomy and self.strips == 1,
+            WAITS=card.name == "sm_90" and self.strips == 1 and self.inputs > 128,
             PIECE=piece_of(matrix, self.strips),
             **card.matrix_options,
             num_warps=self.warps,

@@ -40,6 +40,16 @@ def and_or(x: tl.tensor, MASK: tl.constexpr, BITS: tl.constexpr, VENDOR: tl.cons
 
 
 @triton.jit
+def after_matmuls(words: tl.tensor) -> tl.tensor:
+    """The same words, once Hopper's matmuls under way have ended.
+
+    Triton 3.6 would unpack them into registers that those still read.
+    """
+    WAIT: tl.constexpr = "wgmma.wait_group.sync.aligned 0;"
+    return tl.inline_asm_elementwise(WAIT, "=r,=r,=r,=r,0,1,2,3", [words], tl.int32, True, 4)
+
+
+@triton.jit
 def halves(pairs: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """Each word's two 16-bit floats, along a new last axis."""
     return tl.join(pairs.to(tl.int16), (pairs >> 16).to(tl.int16)).to(DTYPE, bitcast=True)
