@@ -16,6 +16,8 @@ _KUBERNETES_LOG_BYTES = 4096  # the kubelet keeps only the end of a longer messa
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Spinning threads lose their cores to a busy neighbour.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     argv = sys.argv[1:] if argv is None else argv
     settings = parse_log_settings(argv, os.environ)
     logs.configure(settings.log_format)

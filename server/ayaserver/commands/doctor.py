@@ -16,7 +16,7 @@ def run(settings: Settings) -> int:
     for check in _checks(settings):
         checks.append(check)
         if not settings.json:
-            console.print(_row(check))  # at once: the last checks are slow
+            console.print(row(check))  # at once: the last checks are slow
     failed = [check.name for check in checks if not check.ok]
     if settings.json:
         report = {"ok": not failed, "checks": [check._asdict() for check in checks]}
@@ -40,11 +40,11 @@ def _checks(settings: Settings) -> Iterator[Check]:
         yield libraries.run_isolated(name, settings.target)
 
 
-def _row(check: Check) -> Table:
-    row = Table.grid(padding=(0, 1))
-    row.add_column(width=4)
-    row.add_column(width=14)
-    row.add_column(overflow="fold")
+def row(check: Check, skipped: bool = False) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(width=4)
+    grid.add_column(width=14)
+    grid.add_column(overflow="fold")
     verdict = Text("ok", "green") if check.ok else Text("FAIL", "bold red")
-    row.add_row(verdict, check.name, Text(check.detail))
-    return row
+    grid.add_row(Text("skip", "dim") if skipped else verdict, check.name, Text(check.detail))
+    return grid

@@ -1,4 +1,4 @@
-"""`ayaserver plan`: whether and how a model fits, from its `config.json` alone."""
+"""`ayaserver plan`: whether a model fits, and what a load needs, from `config.json` alone."""
 
 import json
 from dataclasses import asdict
@@ -8,9 +8,13 @@ from rich.text import Text
 
 from ayaserver.backends.choose import choose_backend, plan_for_backend
 from ayaserver.checkpoint.checkpoint import open_checkpoint
+from ayaserver.commands.plan_load import advise
 from ayaserver.formats import DENSE
-from ayaserver.hardware.cards import named
+from ayaserver.hardware.cards import Hardware, named
 from ayaserver.hardware.detect import detect_in_subprocess
+from ayaserver.hardware.host import detect_host
+from ayaserver.logs import log
+from ayaserver.planning.measured import read_measured
 from ayaserver.planning.plan import DeviceBudget, Plan
 from ayaserver.planning.report import explain_misfit
 from ayaserver.settings import Settings
@@ -24,14 +28,25 @@ _WEIGHTS, _CACHE, _WORKING, _FREE = ("█#", "blue"), ("▓=", "green"), ("▒+"
 
 def run(settings: Settings) -> int:
     cards = named(settings.gpu) if settings.gpu else None  # a slip fails before a download
+    if report := read_measured(settings.measured) if settings.measured else None:
+        cards = Hardware(gpus=report.cards, host=detect_host())
+        if not report.ok:
+            log.warning("The node in --measured failed a check, so its timings may mislead.")
     checkpoint = open_checkpoint(settings, need_weights=False)
     choose_backend(settings, checkpoint)  # for its refusals
     cards = cards or detect_in_subprocess()
     plan = plan_for_backend(settings, checkpoint, cards)
+    has_load = settings.request_rate and plan.fits
+    advice = advise(settings, checkpoint, cards, plan, report) if has_load else None
     if settings.json:
-        print(json.dumps(_as_json(plan), indent=2))
+        load = advice.as_json() if advice else {"replicas": None}
+        print(json.dumps(_as_json(plan) | load, indent=2))
     else:
         _show(plan, settings.model_id or settings.model_dir)
+        if advice:
+            print("", *advice.lines(), sep="\n")
+    if advice:
+        return 0 if advice.sizing else 1
     return _EXIT_STATUS[plan.verdict]
 
 

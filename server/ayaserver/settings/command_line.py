@@ -27,6 +27,7 @@ examples:
   ayaserver --model_dir /mnt/models --model_name aya-expanse-8b
   ayaserver serve Qwen/Qwen3-14B --served-model-name qwen --reasoning-parser qwen3
   ayaserver plan --model_dir aya-expanse-32b --gpu mi210 --quantization int8
+  ayaserver verify --model_dir aya-expanse-8b --json > report.json
   ayaserver doctor --target gfx90a
   ayaserver quantize --model_dir aya-expanse-32b --quantization nf4 --output_dir aya-nf4
   ayaserver compare --model_dir aya-expanse-8b --quantization fp8 --texts hi.txt tr.txt"""

@@ -11,26 +11,29 @@ SavedQuantization = Literal["awq", "gptq", "compressed-tensors"]
 
 COMMANDS = {
     "serve": "Serve a model behind an OpenAI API (the default)",
-    "plan": "Show whether and how a model fits, from its config.json alone",
+    "plan": "Show whether and how a model fits, and how many replicas a load needs",
     "doctor": "Check the GPUs, drivers, libraries and kernels of this machine",
+    "verify": "Load a model, and prove that this node serves it rightly, and how fast",
     "quantize": "Write a smaller checkpoint that transformers also loads",
     "compare": "Show what a weight format costs in quality, on your own texts",
     "batch": "Answer a JSONL file of requests, on a server or on a model loaded here",
 }
 
-# The sections of --help, and the commands that take each. `plan` takes whatever `serve` does.
+# The sections of --help, and the commands that take each. `plan` and `verify` take `serve`'s.
 SECTIONS = {
     "batch": ("batch",),
-    "model": ("serve", "plan", "quantize", "batch", "compare"),
+    "model": ("serve", "plan", "verify", "quantize", "batch", "compare"),
     "planning": ("plan",),
+    "load": ("plan",),
+    "verifying": ("verify",),
     "checking": ("doctor",),
-    "report": ("plan", "doctor", "compare"),
+    "report": ("plan", "verify", "doctor", "compare"),
     "output": ("quantize",),
     "comparing": ("compare",),
-    "memory": ("serve", "plan", "batch", "compare"),
-    "engine": ("serve", "plan", "batch"),
-    "server": ("serve", "plan", "batch"),
-    "KServe": ("serve", "plan", "batch"),
+    "memory": ("serve", "plan", "verify", "batch", "compare"),
+    "engine": ("serve", "plan", "verify", "batch"),
+    "server": ("serve", "plan", "verify", "batch"),
+    "KServe": ("serve", "plan", "verify", "batch"),
     "log": tuple(COMMANDS),
 }
 
@@ -103,6 +106,21 @@ class Settings:
     gpu: str | None = _flag(
         "planning", None, str.lower,
         "cards that need not be present, such as mi210, mi300x, mi300x-cpx, mi355x or 2xmi210")
+    request_rate: float | None = _flag(
+        "load", None, values.rate, "requests a second, for which to count the replicas")
+    input_tokens: int | None = _flag(
+        "load", None, values.tokens, "tokens in each request's prompt")
+    output_tokens: int | None = _flag(
+        "load", None, values.tokens, "tokens in each request's answer")
+    shared_tokens: int = _flag(
+        "load", 0, values.tokens_or_zero, "how many of the input tokens start every prompt alike")
+    first_token_seconds: float | None = _flag(
+        "load", None, values.seconds(0.001),
+        "longest wait for the first token, at p90; else four times a lone request's, or 1")
+    measured: str | None = _flag(
+        "load", None, values.path, "report of `verify --json`, in place of estimates")
+    seconds: float = _flag(
+        "verifying", 60.0, values.seconds(0), "how long the mixed traffic runs")
     target: str | None = _flag(
         "checking", None, _TARGET, "check for a card that need not be present, such as gfx90a")
     json: bool = _flag(
@@ -142,7 +160,8 @@ class Settings:
     max_num_seqs: int = _flag(
         "engine", 128, whole(1, 4096), "most sequences decoded at once")
     max_num_batched_tokens: int | None = _flag(
-        "engine", None, values.tokens, "most tokens in one step; else 8192 on a GPU, 512 on a CPU")
+        "engine", None, values.tokens,
+        "most tokens in one step; else 8192 on a GPU, or fewer beside streams, and 512 on a CPU")
     gpu_memory_utilization: float = _flag(
         "memory", 0.92, values.fraction, "share of each card's memory to use")
     kv_cache_tokens: int | None = _flag(

@@ -92,6 +92,7 @@ def _check_together(command: str, settings: Settings) -> None:
         raise StartupError(
             "compare needs either --quantization or --against FOLDER, or else --kv_cache_dtype."
         )
+    _check_load(settings)
     if (settings.model_revision or settings.tokenizer_revision) and not settings.model_id:
         raise StartupError(
             "--model_revision and --tokenizer_revision choose what --model_id downloads. "
@@ -108,3 +109,16 @@ def _check_together(command: str, settings: Settings) -> None:
         raise StartupError("gRPC would bypass the API key. Remove --enable_grpc, or the key.")
     if settings.enable_grpc and settings.grpc_port == settings.http_port:
         raise StartupError(f"--grpc_port and --http_port are both {settings.http_port}.")
+
+
+def _check_load(settings: Settings) -> None:
+    needed = ("request_rate", "input_tokens", "output_tokens")
+    given = [name for name in FLAGS if FLAGS[name].section == "load" and getattr(settings, name)]
+    if given and (missing := [f"--{name}" for name in needed if name not in given]):
+        raise StartupError(
+            f"--{given[0]} is part of a load, which also needs {', '.join(missing)}."
+        )
+    if settings.shared_tokens > (settings.input_tokens or 0):
+        raise StartupError("--shared_tokens are a part of --input_tokens, so they cannot be more.")
+    if settings.measured and settings.gpu:
+        raise StartupError("The report in --measured names its own cards. Leave out --gpu.")

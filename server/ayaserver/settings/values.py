@@ -56,6 +56,16 @@ def tokens(text: str) -> int | None:
     return int(number)
 
 
+def tokens_or_zero(text: str) -> int:
+    return 0 if _number(text) == 0 else tokens(text) or 0
+
+
+def rate(text: str) -> float:
+    if not 1e-6 <= _number(text) <= 1e9:
+        raise ValueError("a number above 0, such as 2.5")
+    return float(text)
+
+
 def fraction(text: str) -> float:
     if not 0 < _number(text) <= 1:
         raise ValueError("a fraction above 0 and at most 1, such as 0.9")

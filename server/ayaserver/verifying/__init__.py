@@ -1,0 +1,1 @@
+"""What `ayaserver verify` checks: a loaded model's results, stability, memory and speed."""

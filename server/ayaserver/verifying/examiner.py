@@ -1,0 +1,91 @@
+"""The engine process of `verify`. It serves as usual, and between requests it answers questions."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import cast
+
+import torch
+
+from ayaserver import logs
+from ayaserver.engine.core import Engine
+from ayaserver.engine.loop import Loop
+from ayaserver.engine.starting.start import start_engine
+from ayaserver.errors import StartupError
+from ayaserver.grammars.pool import Pool
+from ayaserver.protocol.link import Link
+from ayaserver.protocol.messages import Failure, Message, Start, Trial, Trying
+from ayaserver.verifying.peaks import Peaks
+from ayaserver.verifying.plain import plain_logprobs
+from ayaserver.verifying.questions import Answer, Facts, PlainLogprobs, Question, Repeats, Working
+from ayaserver.verifying.repeating import repeat_steps
+
+
+class Examiner:
+    def __init__(
+        self, engine: Engine, peaks: Peaks, left_out: set[Trial], beat: Callable[[], None]
+    ) -> None:
+        self._engine, self._peaks, self._left_out, self._beat = engine, peaks, left_out, beat
+
+    def answer(self, question: Question) -> Answer:
+        while self._engine.busy:  # with the last step of cancelled requests
+            self._engine.step()
+        with torch.inference_mode():
+            return Answer(getattr(self, question.method)(*question.arguments))
+
+    def facts(self) -> Facts:
+        return Facts(sorted(map(str, self._left_out)), self._engine.scheduler.token_budget.short)
+
+    def peak_bytes(self) -> dict[str, int]:
+        return self._peaks.read()
+
+    def repeat(self, prompt: list[int]) -> Repeats:
+        return repeat_steps(self._engine, prompt, self._beat)
+
+    def plain(self, sequences: list[list[int]], kv_cache_dtype: str) -> PlainLogprobs:
+        return plain_logprobs(self._engine.runner.decoder, sequences, kv_cache_dtype, self._beat)
+
+
+class _Inbox(SimpleQueue[object]):
+    """Gives the loop the front's messages, and answers questions on the loop's thread."""
+
+    def __init__(self, link: Link, examiner: Examiner) -> None:
+        self._link, self._examiner = link, examiner
+
+    def get(self, block: bool = True, timeout: float | None = None) -> object:
+        while isinstance(message := self._link.inbox.get(block, timeout), Question):
+            self._link.send(cast(Message, self._examiner.answer(message)))
+        return message
+
+
+def main() -> None:
+    link = Link(int(sys.argv[1]))
+    start = link.inbox.get()
+    assert isinstance(start, Start)
+    level, left_out = start.settings.log_level, set(start.disabled)
+    logs.configure(start.settings.log_format, "warning" if level == "error" else level)
+
+    def note_failed_trial(record: logging.LogRecord) -> bool:
+        left_out.update(each for each in record.args or () if isinstance(each, Trial))
+        return level != "error" or record.levelno >= logging.ERROR
+
+    logs.log.addFilter(note_failed_trial)
+    try:
+        grammars, peaks = Pool.for_checkpoint(start.checkpoint), Peaks()
+        engine, capacity = start_engine(start, lambda trial: link.send(Trying(trial)))
+        peaks.watch(engine.runner.decoder.kernels)
+        examiner = Examiner(engine, peaks, left_out, lambda: link.send(cast(Message, Working())))
+        link.send(capacity)
+        Loop(engine, start.checkpoint, _Inbox(link, examiner), link.send, grammars).run()
+    except StartupError as error:
+        link.send(Failure(str(error)))
+    except Exception as error:
+        logs.log.exception("The engine failed")
+        link.send(Failure(f"The engine failed with {type(error).__name__}: {error}"))
+    os._exit(1)  # a broken GPU context can hang the interpreter's clean-up
+
+
+if __name__ == "__main__":
+    main()
