@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, its names exist, its commands parse, and its plans are real."""
+"""The manual's links lead somewhere, its names exist, its commands parse and its plans are real."""
 
 import re
 import shlex
