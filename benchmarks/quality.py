@@ -66,6 +66,8 @@ def main() -> None:
         ("FP8, with 8-bit activations", replace(plain, quantization="fp8"), True),
         (f"GPTQ, groups of {GROUP}", replace(plain, model_id=None, model_dir=str(gptq))),
         ("NF4", replace(plain, quantization="nf4")),
+        ("Unquantized, with an int8 KV cache", replace(plain, kv_cache_dtype="int8")),
+        ("Unquantized, with an FP8 KV cache", replace(plain, kv_cache_dtype="fp8")),
     ):
         found = difference(exact, traced(*how), 0, passages)
         if name == "int8":

@@ -10,7 +10,7 @@ from ayaserver.engine.scheduling.labels import LabelSequence
 from ayaserver.engine.scheduling.scheduler import Scheduler
 from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.scheduling.step import Sampled, StepOutput
-from ayaserver.errors import NOT_FINITE, GenerationError, RequestError
+from ayaserver.errors import NOT_FINITE, GenerationError
 from ayaserver.protocol.messages import Failure
 
 Results = list[tuple[str, Output | Failure]]
@@ -43,8 +43,6 @@ def _take(
         while taken < len(sampled) and not reason:
             reason = _append(sequence, sampled[taken].token)
             taken += 1
-    except RequestError as error:
-        failure = Failure(str(error), error.param)
     except GenerationError as error:
         if not scheduler.retry(sequence):
             failure = Failure(str(error))
