@@ -21,6 +21,9 @@ def test_it_follows_what_answers(tmp_path):
         of(checkpoint={"fingerprint": "other"}),
         of(quantization="int8"),
         of(quantization="nf4"),
+        of(kv_cache_dtype="fp8"),
+        of(reasoning_parser="auto"),
+        of(tool_call_parser="hermes"),
         of(chat_template=str(tmp_path / "chat.jinja")),
         of(default_chat_template_kwargs={"enable_thinking": False}),
         of(checkpoint={"adapters": (adapter(OWN_ADAPTER, "a"),)}),
@@ -28,6 +31,10 @@ def test_it_follows_what_answers(tmp_path):
         of("legal", {"adapters": (adapter("legal", "c"),)}),
     ]
     assert len(set(found)) == len(found)
+
+
+def test_it_stays_as_stored_batch_results_have_it():
+    assert of() == "fp_d4fd50cf9858d2a3"
 
 
 def test_it_does_not_follow_names_places_or_speed():

@@ -26,6 +26,8 @@ def fingerprints(settings: Settings, checkpoint: "Checkpoint") -> dict[str, str]
         settings.default_chat_template_kwargs,
         settings.exclude_tools_when_tool_choice_none,
         settings.reasoning_parser,
+        settings.tool_call_parser,
+        settings.has_fp8_cache,
     )
     found = dict.fromkeys(settings.model_names, _digest(facts))
     for adapter in checkpoint.adapters:
