@@ -48,6 +48,14 @@ def test_a_request_that_waited_for_its_grammar_passes_no_urgent_one(start):
     assert list(engine.endings) == ["a", "b", "patient"]
 
 
+def test_a_scored_prompt_is_cut_into_chunks_even_when_it_is_alone(start):
+    engine = start(long_prefill_token_threshold=32, enable_chunked_prefill=True)
+    engine.add("scored", prompt=[9] * 200, prompt_logprobs=0)
+    assert engine.scheduler.schedule().num_scheduled_tokens == {"scored": 32}
+    engine.add("other", prompt=[9] * 200)
+    assert engine.scheduler.schedule().num_scheduled_tokens == {"scored": 32, "other": 32}
+
+
 def test_nan_logits_end_only_their_request(start):
     engine = start()
     for name in "ab":

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -110,6 +111,8 @@ def test_quantization_takes_vllms_name(flags, saved, expected, monkeypatch):
         ("-q awq", "mi210", None, "saved as AWQ"),
         ("", "mi210", {"quant_method": "gptq"}, "0.24 cannot run GPTQ.*saved as AWQ, without"),
         ("-tp 2", "2xmi210", {"quant_method": "nf4"}, "--pipeline_parallel_size"),
+        ("-q int8 --dtype float32", "mi210", None, "torch; or serve a checkpoint"),
+        ("--speculation 4 -sc.method=ngram", "mi210", None, "Give either"),
         ("-q nf4 --load_format dummy", "mi210", None, "real weights"),
         ('--device_map {"":0}', "mi210", None, "--device_map.*--tensor_parallel_size"),
     ],
@@ -157,7 +160,26 @@ def test_yarn_is_not_taken_past_its_context():
     settings, checkpoint, hardware = situation("--allow_long_max_model_len --max_model_len 9000")
     config = checkpoint.config | {"rope_scaling": {"type": "yarn", "factor": 2.0}}
     assert not rules.problem(settings, checkpoint, hardware.gpus)
-    assert "RoPE" in rules.problem(settings, replace(checkpoint, config=config), hardware.gpus)
+    scaled = settings, replace(checkpoint, config=config), hardware.gpus
+    assert "RoPE" in rules.problem(*scaled)
+    assert not list(rules.ways_out(*scaled))  # no other format helps
+
+
+def test_the_operators_overrides_must_keep_a_longer_contexts_rotations():
+    long = "--allow_long_max_model_len --max_model_len 9000 --hf-overrides"
+    with pytest.raises(StartupError, match="to --hf-overrides") as refusal:
+        command_line(f'{long} {{"logit_scale":1}}')
+    advised = re.search("{.*}", str(refusal.value))[0].replace(" ", "")
+    for theirs in (advised, '{"rope_parameters":{"rope_type":"yarn","factor":4}}'):
+        assert command_line(f"{long} {theirs}")[-2:] == ["--hf-overrides", theirs]
+
+
+@pytest.mark.parametrize(("flags", "slots"), [("", 3), ("--max-cpu-loras 2", 2)])
+def test_the_card_gets_no_more_adapters_than_the_host_may_hold(flags, slots):
+    settings, checkpoint, hardware = situation(flags)
+    plan = plan_for_backend(settings, checkpoint, hardware)
+    adapted = replace(checkpoint, adapters=(SimpleNamespace(rank=8, varies=False),) * 3)
+    assert f"--max-loras={slots}" in arguments.command_line(settings, adapted, plan)
 
 
 def test_the_caches_size_leaves_the_block_size_to_vllm():
@@ -169,6 +191,8 @@ def test_the_caches_size_leaves_the_block_size_to_vllm():
     [
         ("-tp 2", "127.0.0.1"),
         ("-tp 2 --nnodes 2", None),
+        ("-tp 2 -n 2", None),
+        ("-dp 2 -dpb=ray", None),
         ("-tp 2 --distributed_executor_backend ray", None),
         ("--kv-transfer-config {}", None),
     ],

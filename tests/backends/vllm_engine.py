@@ -44,7 +44,7 @@ class Engine:
         self.overflowing = set()
         self.tokens, self.endings, self._under_way = {}, {}, None
 
-    def add(self, name, grammar=None, prompt=(1, 9), priority=0, key=""):
+    def add(self, name, grammar=None, prompt=(1, 9), priority=0, key="", **sampling):
         from vllm import SamplingParams
         from vllm.sampling_params import StructuredOutputsParams
         from vllm.v1.request import Request
@@ -54,6 +54,7 @@ class Engine:
             stop_token_ids=[EOS],
             structured_outputs=grammar and StructuredOutputsParams(regex="a"),
             extra_args={"grammar": (grammar, False), "owner": {"key": key}},
+            **sampling,
         )
         self.tokens[name] = []
         self.scheduler.add_request(Request(name, list(prompt), params, None, priority=priority))

@@ -16,8 +16,8 @@ RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank may be
 TARGETS = ("qkv_proj", "o_proj", "gate_up_proj", "down_proj")
 
 
-def lora_flags(checkpoint: Checkpoint) -> dict[str, object]:
-    """Room for all the adapters at once, as on the torch backend."""
+def lora_flags(checkpoint: Checkpoint, most: int = 0) -> dict[str, object]:
+    """Room for all the adapters at once, as on the torch backend, or for the operator's `most`."""
     if not (adapters := checkpoint.adapters):
         return {}
     if varied := next((adapter for adapter in adapters if adapter.varies), None):
@@ -28,7 +28,7 @@ def lora_flags(checkpoint: Checkpoint) -> dict[str, object]:
     largest = max(adapter.rank for adapter in adapters)
     return {
         "--enable-lora": True,
-        "--max-loras": len(adapters),
+        "--max-loras": min(most or len(adapters), len(adapters)),
         "--max-lora-rank": next(rank for rank in RANKS if rank >= largest),
         "--lora-target-modules": checkpoint.architecture and TARGETS,
     }

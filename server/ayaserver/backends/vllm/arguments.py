@@ -1,6 +1,7 @@
 """From our settings and plan to vLLM's command line, which is steadier than its classes."""
 
 import json
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -21,6 +22,13 @@ BYTES_PER_LOGIT = 10  # 16-bit logits, their float32 log-softmax, and one copy
 LARGEST_BLOCK_TOKENS = 128  # that vLLM chooses itself for attention
 # With one of these, vLLM talks to other machines.
 _BEYOND_THE_NODE = {"--data-parallel-address", "--ec-transfer-config", "--kv-transfer-config"}
+# vLLM's short names for flags that this package reads.
+_LONG_NAMES = {
+    "-n": "--nnodes",
+    "-dpa": "--data-parallel-address",
+    "-dpb": "--data-parallel-backend",
+    "-sc": "--speculative-config",
+}
 
 # Engine arguments that would break what the front promises, and why.
 RESERVED = {
@@ -82,10 +90,10 @@ def command_line(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> list
         "--worker-extension-cls": "ayaserver.backends.vllm.loopback.WorkerExtension",
         # It only checks a stand-in, and so need not load a second library for that.
         "--structured-outputs-config": '{"backend": "guidance"}',
-        "--hf-overrides": _longer_context(checkpoint, plan),
+        "--hf-overrides": _longer_context(settings, checkpoint, plan),
         **_lookup(settings),
         **_weights(settings, checkpoint),
-        **lora_flags(checkpoint),
+        **lora_flags(checkpoint, passed_number(settings, "--max-cpu-loras")),
         **_scoring(checkpoint, plan),
         "--kv-cache-memory-bytes": _cache_bytes(settings, plan),
     }
@@ -137,6 +145,7 @@ def _words(flags: dict[str, object]) -> Iterator[str]:
 
 
 def _split_flag(word: str) -> list[str]:
+    word = re.sub(r"^-\w+", lambda short: _LONG_NAMES.get(short[0], short[0]), word)
     return word.split("=", 1) if word.startswith("--") else [word]
 
 
@@ -164,13 +173,21 @@ def _weights(settings: Settings, checkpoint: Checkpoint) -> dict[str, object]:
     return {"--load-format": settings.load_format, "--quantization": named and format.name}
 
 
-def _longer_context(checkpoint: Checkpoint, plan: Plan) -> str | None:
+def _longer_context(settings: Settings, checkpoint: Checkpoint, plan: Plan) -> str | None:
     """vLLM's table of rotations ends at the config's length, and it would read past that."""
     if plan.max_model_len <= checkpoint.max_positions:
         return None
     keys = ("max_position_embeddings", "model_max_length")  # Cohere's models prefer the second
     lengths = dict.fromkeys(keys, plan.max_model_len)
-    return json.dumps({"text_config": lengths} if "text_config" in checkpoint.config else lengths)
+    text = json.dumps({"text_config": lengths} if "text_config" in checkpoint.config else lengths)
+    theirs = " ".join(settings.vllm_args)  # these replace ours, and may scale the rotations instead
+    extends = "rope_" in theirs or all(key in theirs for key in keys)
+    if "--hf-overrides" in passed_flags(settings) and not extends:
+        raise StartupError(
+            f"Add {text} to --hf-overrides. Without it, vLLM has no rotations past "
+            f"{checkpoint.max_positions} tokens, which --max_model_len needs."
+        )
+    return text
 
 
 def _scoring(checkpoint: Checkpoint, plan: Plan) -> dict[str, object]:

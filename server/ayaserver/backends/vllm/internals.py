@@ -28,6 +28,7 @@ _NEEDED = (
     "max_num_scheduled_tokens",
     "requests",
     "running",
+    "scheduler_config.long_prefill_token_threshold",
     "structured_output_manager.grammar_bitmask",
     "structured_output_manager.grammar_init",
     "waiting",
@@ -84,6 +85,7 @@ class Internals:
 
     def schedule(self, schedule: Callable[[], Any]) -> Any:
         self.lacked_blocks = set()
+        self._scheduler.max_num_scheduled_tokens = self._budget()
         step = schedule()
         step.preempted_req_ids |= self._preempted  # 0.24 names only those that it chose
         self._preempted = set()
@@ -111,6 +113,7 @@ class Internals:
 
     def sit_out(self, request: Any) -> None:
         """Leave a running request out of the next step."""
+        assert hasattr(request, "next_decode_eligible_step"), "this vLLM cannot hold a request back"
         request.next_decode_eligible_step = self._scheduler.current_step + 2
 
     def report_ending(self, outputs: dict[int, Any], request: Any, reason: str) -> None:
@@ -120,6 +123,15 @@ class Internals:
         batch.outputs.append(EngineCoreOutput(request.request_id, [], **ending))
         if (packed := getattr(batch, "packed_logprobs", None)) is not None:
             packed.cu_num_generated_tokens.append(len(packed.logprobs))  # 0.36: one for each output
+
+    def _budget(self) -> int:
+        """From 0.32, a lone request is not cut into chunks, which a scored prompt's logits need."""
+        chunk = self._scheduler.scheduler_config.long_prefill_token_threshold
+        if chunk and sum(self._scheduler.get_request_counts()) == 1:
+            params = (request.sampling_params for request in self.requests.values())
+            if any(each.prompt_logprobs is not None for each in params):
+                return min(chunk, self.step_tokens)
+        return self.step_tokens
 
     def _watch_allocation(self, request: Any, *arguments: Any, **named: Any) -> Any:
         if (blocks := self._allocate(request, *arguments, **named)) is None:

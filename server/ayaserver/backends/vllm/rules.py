@@ -62,13 +62,15 @@ def ways_out(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) ->
     if not checkpoint.is_quantized:
         for name, format in formats.FORMATS.items():
             made = "vllm" in format.made_by and format is not formats.DENSE
-            if made and works(replace(settings, quantization=cast(Quantization, name))):
+            suits = not (format.needs_16_bits and settings.dtype == "float32")
+            if made and suits and works(replace(settings, quantization=cast(Quantization, name))):
                 yield f"use --quantization {name}"
     as_saved = replace(settings, quantization="none")
+    config = checkpoint.config | {"quantization_config": {}}
     if saved := [
         name.upper()
         for name in ("awq", "gptq")
-        if works(as_saved, replace(checkpoint, quantization=name, config={}))
+        if works(as_saved, replace(checkpoint, quantization=name, config=config))
     ]:
         yield f"serve a checkpoint saved as {' or '.join(saved)}, without --quantization"
 
