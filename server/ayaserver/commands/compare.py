@@ -163,8 +163,8 @@ def _compare(models: list[Model], passages: list[Passages], tokens: int) -> list
 
 def _show(rows: dict[str, Difference], settings: Settings) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    changes = ["--against" if settings.against else settings.quantization]
-    changes.append(f"{settings.kv_cache_dtype} cache")
+    weights = "--against" if settings.against else settings.quantization
+    changes = weights, f"{settings.kv_cache_dtype} cache"
     second = " and ".join(each for each in changes if each not in ("none", "auto cache"))
     titles = "Tokens", "Perplexity", f"With {second}", "KL divergence", "Same top token"
     figures = (Column(title, justify="right", no_wrap=True) for title in titles)

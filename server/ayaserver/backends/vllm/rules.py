@@ -66,7 +66,7 @@ def ways_out(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) ->
             if made and suits and works(replace(settings, quantization=cast(Quantization, name))):
                 yield f"use --quantization {name}"
     as_saved = replace(settings, quantization="none")
-    config = checkpoint.config | {"quantization_config": {}}
+    config: dict[str, object] = {**checkpoint.config, "quantization_config": {}}
     if saved := [
         name.upper()
         for name in ("awq", "gptq")

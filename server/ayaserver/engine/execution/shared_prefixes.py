@@ -46,7 +46,8 @@ def _best_runs(common: list[int]) -> tuple[int, list[tuple[int, int, int]]]:
     # The open subtrees, from the root down: shared blocks, first table, and their children's best.
     stack: list[tuple[int, int, int, list[tuple[int, int, int]]]] = [(0, 0, 0, [])]
     for end, blocks in enumerate([*common, 0], 1):
-        first, saved, runs = end - 1, 0, []
+        first, saved = end - 1, 0
+        runs: list[tuple[int, int, int]] = []
         while stack[-1][0] > blocks:
             own, first, more, others = stack.pop()
             saved, runs = saved + more, others + runs

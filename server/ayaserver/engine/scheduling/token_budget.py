@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-LEAST_EFFICIENCY = 0.85  # of a short step, against the best speed that was timed
+LEAST_EFFICIENCY = 0.94  # of a short step, against the best speed that was timed
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,9 @@ own. They are in float16 even for bfloat16, since codes become that in far fewer
 scales are applied to the scores and the weights, of which there are fewer than codes.
 """
 
+# mypy: disable-error-code="assignment"
+# Triton compiles one branch of each choice, so their tuples may differ in length.
+
 import math
 
 import triton
