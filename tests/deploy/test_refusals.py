@@ -61,6 +61,11 @@ CONTRADICTIONS = {
     f"{LLM},timeouts.requestSeconds=60": "has no time limit",
     f"{LLM},extraArgs={{--model_aliases=a}}": "by which the gateway routes",
     f"{LLM},env[0].name=VLLM_ADDITIONAL_ARGS": "give its flags in extraArgs",
+    "env[0].name=VLLM_ADDITIONAL_ARGS": "give its flags in extraArgs",
+    "extraArgs={--override-generation-config.top_p=0.9}": "add its keys there",
+    "env[0].name=AYASERVER_OVERRIDE_GENERATION_CONFIG": "add its keys there",
+    f"{LLM},model.storageUri=s3://a/b" + "{{c}}": "double braces in model",
+    f"{LLM},server.otlpTracesEndpoint=http://a/" + "{{c}}": "double braces in server",
     f"{LLM},annotations.a=b" + "{{c}}": "double braces in annotations",
     f"{LLM},labels.app\\.kubernetes\\.io/name=a": "Remove app.kubernetes.io/name from labels",
     f"{LLM},volumes[0].name=dshm,volumes[0].secret.secretName=a": "Rename yours",
@@ -157,6 +162,8 @@ def test_all_problems_are_reported_at_once():
         "server.apiKeySecret.key=api-key",
         "podDisruptionBudget.enabled=false,podDisruptionBudget.minAvailable=1",
         "extraArgs={--kv-cache-dtype=fp8}",
+        "server.overrideGenerationConfig.temperature=null,"
+        "extraArgs={--override-generation-config.top_p=0.9}",
         f"{VISIBILITY}=exposed,public=true",
         f"{LLM},fullnameOverride={'a' * 43},securityContext.readOnlyRootFilesystem=false",
         # Helm's --reuse-values leaves out the values that an older chart lacked.

@@ -179,6 +179,9 @@ that contradict each other. Each check prints one line per problem, and all are 
 {{ if ne (.Values.server.kvCacheDtype | default "auto") "auto" }}
   {{ $_ := set $flags "kv_cache_dtype" "server.kvCacheDtype is set too" }}
 {{ end }}
+{{ if include "ayaserver.textMap" .Values.server.overrideGenerationConfig | fromYaml }}
+  {{ $_ := set $flags "override_generation_config" "server.overrideGenerationConfig is set too, so add its keys there" }}
+{{ end }}
 {{ with .Values.server.chatTemplate }}
   {{ $_ := set $flags "chat_template" "server.chatTemplate is set too" }}
   {{ if not (contains "{" .) }}
@@ -198,6 +201,7 @@ that contradict each other. Each check prints one line per problem, and all are 
   "STORAGE_URI" "set model.storageUri" "MODEL_PATH" "set model.storageUri" "MODEL_NAME" "set model.name"
   "DTYPE" "set server.dtype" "DEVICE" "set server.deviceMap"
   "QUANTIZED" "set server.quantization" "BITSANDBYTES_DTYPE" "set server.quantization"
+  "VLLM_ADDITIONAL_ARGS" "give its flags in extraArgs"
   "PYTHONPATH" "KServe refuses it from 0.18 on" }}
 {{ range $flag, $advice := $flags }}
   {{ $_ := set $variables (print "AYASERVER_" (upper $flag)) $advice }}
@@ -206,9 +210,6 @@ that contradict each other. Each check prints one line per problem, and all are 
   {{ range list "PORT" "K_SERVICE" "K_CONFIGURATION" "K_REVISION" }}
     {{ $_ := set $variables . "Knative reserves it" }}
   {{ end }}
-{{ end }}
-{{ if include "ayaserver.llm" . }}
-  {{ $_ := set $variables "VLLM_ADDITIONAL_ARGS" "give its flags in extraArgs" }}
 {{ end }}
 {{ if and .Values.model.secretName (eq .Values.model.downloader "server") }}
   {{ $_ := set $variables "HF_TOKEN" "model.secretName already gives it" }}

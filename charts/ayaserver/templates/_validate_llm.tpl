@@ -18,7 +18,9 @@
   timeouts.requestSeconds needs mode=Standard or mode=Knative: an LLMInferenceService's route has no time limit. For a stopping pod, set timeouts.shutdownSeconds.
 {{ end }}
 
-{{ range $value, $given := pick .Values "extraArgs" "env" "annotations" "volumes" "volumeMounts" }}
+{{/* The chat template and the values of other charts stay out of the service. */}}
+{{ $values := omit .Values "global" }}
+{{ range $value, $given := set $values "server" (omit .Values.server "chatTemplate") }}
   {{ if contains "{{" (toJson $given) }}
     KServe would run the double braces in {{ $value }} as a template of its own. Remove them.
   {{ end }}
