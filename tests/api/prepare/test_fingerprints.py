@@ -22,6 +22,9 @@ def test_it_follows_what_answers(tmp_path):
         of(quantization="int8"),
         of(quantization="nf4"),
         of(kv_cache_dtype="fp8"),
+        of(kv_cache_dtype="int8"),
+        of(vllm_args=("--hf-overrides", '{"rope_theta": 1}')),
+        of(vllm_args=("--hf_overrides.rope_theta=2", "--block-size", "16")),
         of(reasoning_parser="auto"),
         of(tool_call_parser="hermes"),
         of(chat_template=str(tmp_path / "chat.jinja")),
@@ -34,11 +37,12 @@ def test_it_follows_what_answers(tmp_path):
 
 
 def test_it_stays_as_stored_batch_results_have_it():
-    assert of() == "fp_d4fd50cf9858d2a3"
+    assert of() == "fp_3d62e79c6af6d4f9"
 
 
 def test_it_does_not_follow_names_places_or_speed():
     moved = {"folder": Path("elsewhere"), "adapters": (adapter("legal", "a"),)}
     assert of("b", moved, model_name="a", model_aliases=("b",), max_num_seqs=1) == of()
+    assert of(vllm_args=("--block-size", "16")) == of()
     saved = {"quantization": "fp8"}
     assert of(checkpoint=saved, quantization="fp8") == of(checkpoint=saved)

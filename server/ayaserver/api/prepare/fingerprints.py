@@ -4,6 +4,7 @@ It leaves out names, paths, our version, and settings that change only speed or 
 """
 
 import hashlib
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -27,13 +28,23 @@ def fingerprints(settings: Settings, checkpoint: "Checkpoint") -> dict[str, str]
         settings.exclude_tools_when_tool_choice_none,
         settings.reasoning_parser,
         settings.tool_call_parser,
-        settings.has_fp8_cache,
+        settings.kv_cache_dtype,
+        _config_overrides(settings),
     )
     found = dict.fromkeys(settings.model_names, _digest(facts))
     for adapter in checkpoint.adapters:
         names = settings.model_names if adapter.name == OWN_ADAPTER else [adapter.name]
         found |= dict.fromkeys(names, _digest(facts, adapter.fingerprint, adapter.chat_template))
     return found
+
+
+def _config_overrides(settings: Settings) -> list[str]:
+    """Of vLLM's own arguments, those that edit config.json. The others tune or place it."""
+    return [
+        word if "=" in word else f"{word}={following}"
+        for word, following in pairwise([*settings.vllm_args, ""])
+        if word.startswith(("--hf-overrides", "--hf_overrides"))
+    ]
 
 
 def _digest(*facts: object) -> str:
