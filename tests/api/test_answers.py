@@ -273,14 +273,38 @@ def test_a_set_has_each_item_once(dialect, stream):
         ({"type": "array", "items": {"type": "string", "pattern": "a{2,1}"}}, "pattern"),
         ({"type": "array", "items": {"$ref": "#/nowhere"}}, "$ref"),
         ({"type": "object", "properties": {"a": {}, "b": {}}, "minProperties": 1}, "minProperties"),
+        ({"type": "str"}, "type"),
+        ({"type": "array", "items": {"type": ["int", "null"]}}, "type"),
+        ({"type": "integer", "minimum": "3"}, "minimum"),
+        ({"type": "integer", "minimum": 5, "maximum": 1}, "minimum"),
+        ({"type": "integer", "exclusiveMinimum": 1, "exclusiveMaximum": 2}, "exclusiveMinimum"),
+        ({"type": "number", "minimum": 1, "maximum": 2, "multipleOf": 5}, "minimum"),
+        ({"type": "array", "minItems": 5, "maxItems": 1}, "minItems"),
     ],
 )
 def test_a_refusal_names_the_tool_the_property_and_the_keyword(dialect, part, keyword):
     says = re.escape(f"{keyword!r} in the property 'days")
+    sound = {"type": "integer", "minimum": 1, "maximum": 1, "enum": [1]}
+    schema = {"type": "object", "properties": {"a": sound, "days": part}, "required": ["days"]}
     with pytest.raises(RequestError, match=f"'tools': in the tool 'weather', {says}"):
-        Scripted(dialect).ask(tools=[TIME, tool("weather", days=part)], tool_choice="required")
+        Scripted(dialect).ask(tools=[TIME, function(schema)], tool_choice="required")
     with pytest.raises(RequestError, match=f"'response_format': {says}"):
-        Scripted(dialect).ask(**as_format({"properties": {"days": part}}))
+        Scripted(dialect).ask(**as_format(schema))
+
+
+@pytest.mark.parametrize(
+    ("part", "keyword"),
+    [
+        ({"type": "string", "minLength": 5, "maxLength": 1}, "minLength"),
+        ({"type": "string", "pattern": "^a$", "minLength": 3}, "pattern"),
+        ({"type": "integer", "enum": ["1"]}, "enum"),
+    ],
+)
+def test_a_text_that_cannot_be_is_named_at_any_depth(part, keyword):
+    for name in "ba":
+        part = {"type": "object", "properties": {name: part}, "required": [name]}
+    with pytest.raises(RequestError, match=rf"'{keyword}' in the property 'a.b' .* beside it\.$"):
+        Scripted("hermes").ask(**as_format(part))
 
 
 def test_required_may_be_null():

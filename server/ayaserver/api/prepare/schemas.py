@@ -9,20 +9,13 @@ from ayaserver.api import integers, limits
 from ayaserver.api.refusals import invalid_schema
 from ayaserver.errors import RequestError
 from ayaserver.text.schemas import walk
+from ayaserver.text.schemas.blame import blamed
 from ayaserver.text.schemas.rewrite import KeywordError, enforceable
 
 ANSWER_RULE = "json"
 
 _COUNTS = ("minItems", "maxItems")
 _POSITION = re.compile(r"at (\d+)\(\d+\): (?:failed to compile JSON schema: )?")
-# What llguidance says of a keyword, without saying where it stands.
-_SIGNS = {
-    "oneOf": "oneOf",
-    "pattern": "regex",
-    "$ref": "[Pp]ointer|[Rr]esource|reference",
-    **dict.fromkeys(("minProperties", "maxProperties"), "min/maxProperties"),
-}
-_SUSPECTS = 5
 
 
 class Named(NamedTuple):
@@ -62,11 +55,8 @@ def explained(error: RequestError, lark: str | None, schemas: Mapping[str, Named
         return error
     problem = _POSITION.sub("", str(error).partition("cannot be enforced. ")[2], count=1)
     problem = problem.partition(". Enable '")[0]  # an option that no client can set
-    for keyword in (keyword for keyword, sign in _SIGNS.items() if re.search(sign, problem)):
-        if places := [p for p, part in walk.parts(schemas[rule].schema) if keyword in part]:
-            suspects = " or ".join(dict.fromkeys(places[:_SUSPECTS]))
-            return schemas[rule].refusal(str(KeywordError(suspects, keyword, problem)))
-    return schemas[rule].refusal(f"the schema cannot be enforced. {problem}")
+    cause = blamed(problem, schemas[rule].schema)
+    return schemas[rule].refusal(str(cause or f"the schema cannot be enforced. {problem}"))
 
 
 def _as_text(schema: dict[str, Any]) -> str:
