@@ -98,7 +98,7 @@ def test_a_call_that_ends_the_answer_inside_a_run_of_tokens_ends_it_there(dialec
     class AllAtOnce(Scripted):
         async def generate(self, *arguments):
             tokens = [output.token_ids[0] async for output in super().generate(*arguments)]
-            yield Output(token_ids=tokens, finish_reason="stop")
+            yield Output(token_ids=tokens, finish_reason="stop", cached_tokens=3)
 
     said = "Wait. " + written(dialect, "weather", "time")
     models = [kind(dialect, said) for kind in (Scripted, AllAtOnce)]

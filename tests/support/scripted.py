@@ -57,12 +57,13 @@ class Scripted:
         self.service.attach(self, capacity, tokenizer, checkpoint)
 
     async def generate(self, request_id, prompt, sampling):
+        self.prompt, self.sampling = prompt, sampling
         self.prompts.append(self.pretrained.decode(prompt))
-        logprobs = None if sampling.logprobs is None else [Logprobs(-1.0, [])]
         for count, token in enumerate(self._tokens(sampling), 1):
             ends, full = token in sampling.stop_token_ids, count == sampling.max_tokens
             reason = "stop" if ends else "length" if full else None
-            yield Output(token_ids=[token], logprobs=logprobs, finish_reason=reason)
+            scores = None if sampling.logprobs is None else [Logprobs(-0.5, [(token, -0.5)])]
+            yield Output(token_ids=[token], logprobs=scores, finish_reason=reason, cached_tokens=3)
             if reason:
                 return
 
@@ -111,8 +112,8 @@ class Scripted:
         self.record = Record("chat", kind.id_prefix)
 
         async def parts():
-            reply = await self.service.answer(kind, json.dumps(body).encode(), self.record)
-            return [part async for part in reply.parts()]
+            self.reply = await self.service.answer(kind, json.dumps(body).encode(), self.record)
+            return [part async for part in self.reply.parts()]
 
         return b"".join(asyncio.run(parts()))
 
