@@ -109,6 +109,7 @@ class Choice:
             text=echoed + parts.text,
             reasoning=parts.reasoning,
             calls=parts.calls,
+            in_call=reader.in_call,
             scored=scored,
             finish_reason="tool_calls" if reason == "stop" and reader.calls else reason,
             stop_string=reader.stops.matched,

@@ -24,6 +24,7 @@ class Delta(Struct, kw_only=True):
     text: str
     reasoning: str = ""
     calls: Sequence[Call] = ()  # one whose index has come before continues those arguments
+    in_call: bool = False  # the last call so far is not whole
     scored: list[Scored] | None = None  # only if log-probabilities were asked for
     label_logprobs: dict[str, float] | None = None
     label_tokens: dict[str, int] | None = None  # how many each label has
@@ -46,6 +47,7 @@ def joined(deltas: Sequence[Delta]) -> Delta:
         text="".join(delta.text for delta in deltas),
         reasoning="".join(delta.reasoning for delta in deltas),
         calls=_whole_calls(call for delta in deltas for call in delta.calls),
+        in_call=last.in_call,
         scored=None if last.scored is None else [s for d in deltas for s in d.scored or ()],
         label_logprobs=last.label_logprobs,
         label_tokens=last.label_tokens,

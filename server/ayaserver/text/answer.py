@@ -62,6 +62,11 @@ class AnswerReader:
         return self._has_last_call or self.stops.found
 
     @property
+    def in_call(self) -> bool:
+        """It has passed on only a part of its last call."""
+        return self._unfinished is not None
+
+    @property
     def thought_ends_in_call(self) -> bool:
         return bool(self._last_calls and self._last_calls.calls)
 

@@ -123,10 +123,49 @@ def says(*blocks):
     return {"messages": [{"role": "user", "content": list(blocks)}]}
 
 
+def document(**source):
+    return {"type": "document", "source": source}
+
+
+PDF = document(type="base64", media_type="application/pdf", data="QUJD")
+
+
+def test_documents_and_hosted_tools_blocks_reach_the_model_as_text():
+    def result(kind, content):
+        return {"type": kind, "tool_use_id": "a", "content": content}
+
+    wet = [{"type": "text", "text": "Wet"}]
+    plain = document(type="text", media_type="text/plain", data="Dry")
+    plain |= {"title": "Rome", "context": "Old", "citations": {"enabled": True}}
+    found = {"type": "search_result", "title": "Bergen", "source": "Atlas", "content": wet}
+    page = {"type": "web_search_result", "title": "Fjords", "encrypted_content": "QUJD"}
+    said = [
+        {"type": "server_tool_use", "id": "a", "name": "web_search", "input": {"query": "Oslo"}},
+        result("web_search_tool_result", [page]),
+        result("web_fetch_tool_result", {"type": "web_fetch_result", "content": PDF}),
+        {"type": "tool_use", "id": "a", "name": "weather", "input": {}},
+    ]
+    turns = [
+        {"role": "user", "content": [plain, document(type="content", content=wet)]},
+        {"role": "assistant", "content": said},
+        {"role": "user", "content": [result("tool_result", [found])]},
+    ]
+    speaker = Speaker(MESSAGES)
+    speaker.send(messages=turns)
+    [prompt] = speaker.prompts
+    assert re.search("(?s)Rome\nOld\nDry\nWet.*Oslo.*Fjords.*Bergen.+Atlas.+Wet", prompt)
+    assert "QUJD" not in prompt
+    names = "citations", "encrypted_content", "data"
+    assert [*speaker.record.ignored] == [f"messages.content.{name}" for name in names]
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
         (says({"type": "image", "source": {}}), "'messages[0].content[0].type' .* only text"),
+        (says(PDF), "'messages[0].content[0].source.type' .* no PDF"),
+        (says(document(type="content", content=[{"type": "image"}])), "no PDF, file or image"),
+        (says({"type": "tool_result", "tool_use_id": "a", "content": [PDF]}), "no PDF"),
         (says({"type": "tool_use", "id": "a", "name": "b"}), "Only the assistant's"),
         ({"tools": [{"type": "web_search_20250305", "name": "a"}]}, "runs no tools"),
         ({"tools": [{"name": "a"}]}, "input_schema"),

@@ -105,6 +105,45 @@ def test_an_answer_cut_short_is_incomplete(create):
     assert response.usage.output_tokens == room
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("rest", ["", f"\n{CALL.partition('ris')[0]}"], ids=["after", "inside"])
+def test_a_whole_call_stays_completed_if_the_answer_is_cut_later(create, strict, rest):
+    speaker = Speaker(RESPONSES, f"{CALL}\n{CALL}")
+    room = len(speaker.pretrained.encode(CALL + rest, add_special_tokens=False))
+    response = create(speaker, tools=[TOOLS[0] | {"strict": strict}], max_output_tokens=room)
+    first, *others = summary(response)
+    assert first == ("function_call", '{"city": "Paris"}', "completed")
+    assert [(text[-3:], status) for _, text, status in others] == [('"Pa', "incomplete")] * bool(
+        rest
+    )
+    assert response.status == "incomplete"
+
+
+def test_other_tools_items_reach_the_model_as_text():
+    search = {"type": "search", "query": "Oslo"}
+    screen = {"type": "computer_screenshot", "image_url": "data:image/png;base64,QUJD"}
+    history = [
+        {"role": "user", "content": "Rain?"},
+        {"type": "compaction", "encrypted_content": "QUJD"},
+        {"type": "web_search_call", "id": "ws", "status": "completed", "action": search},
+        {"type": "file_search_call", "id": "fs", "queries": [], "results": [{"text": "Wet"}]},
+        {"type": "mcp_call", "id": "m", "name": "wind", "arguments": "{}", "output": "Calm"},
+        {"type": "image_generation_call", "id": "i", "result": "QUJD"},
+        {"type": "custom_tool_call", "call_id": "c", "name": "sh", "input": "date"},
+        {"type": "custom_tool_call_output", "call_id": "c", "output": "Monday"},
+        {"type": "computer_call_output", "call_id": "d", "output": screen},
+    ]
+    speaker = Speaker(RESPONSES)
+    speaker.send(input=history)
+    assert re.search("(?s)assistant.*Oslo.*Wet.*Calm.*date.*user.*Monday", speaker.prompts[0])
+    assert "QUJD" not in speaker.prompts[0]
+    assert [*speaker.record.ignored] == [
+        "input.encrypted_content",
+        "input.result",
+        "input.image_url",
+    ]
+
+
 def test_an_empty_answer_is_a_message(create):
     assert summary(create(Speaker(RESPONSES, ""))) == [("message", "", "completed")]
 
@@ -178,6 +217,7 @@ IMAGE = [{"type": "input_image", "image_url": "data:"}]
         ({"input": [{"id": "a"}]}, "input[0].type", "'store' set to false"),
         ({"input": [{"role": "user", "content": IMAGE}]}, "input[0].content[0].type", "input_text"),
         ({"input": [{"role": "tool", "content": "a"}]}, "input[0].role", "function_call_output"),
+        ({"input": [{"type": "function_output"}]}, "input[0].type", "function_call_output"),
         ({"input": None}, "input", "is required"),
         ({"input": []}, "input", "length >= 1"),
         ({"tools": [{"type": "web_search"}]}, "tools[0].type", "runs no tools"),
@@ -190,7 +230,7 @@ IMAGE = [{"type": "input_image", "image_url": "data:"}]
         ({"tool_choice": {"type": "file_search"}}, "tool_choice.type", "allowed_tools"),
         ({"text": {"format": {"type": "xml"}}}, "text.format.type", "json_schema"),
         ({"reasoning": {"effort": "some"}}, "reasoning.effort", "low, medium"),
-        ({"max_output_tokens": 5000}, "input", "lower 'max_output_tokens'"),
+        ({"max_output_tokens": 2**19}, "input", "lower 'max_output_tokens'"),
         ({"n": 2}, "n", "chat completions"),
     ],
 )

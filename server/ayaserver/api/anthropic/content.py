@@ -1,17 +1,51 @@
 """Reads `system` and `messages`, whose content is a list of blocks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from ayaserver.api.openai.hosted import as_text
 from ayaserver.api.openai.messages import read_arguments
 from ayaserver.api.refusals import unsupported
 from ayaserver.api.request import Message, ToolCall
 
+_HOSTED = re.compile(r"\w+_tool_(use|result)|tool_reference")
+
 
 class Text(Struct, tag_field="type", tag="text"):
     text: str
+
+
+class Source(Struct):
+    type: Literal["text", "content"]
+    data: str | None = None
+    content: str | list[Text] | None = None
+    media_type: Any = None
+
+
+class Document(Struct, tag_field="type", tag="document"):
+    source: Source
+    title: str | None = None
+    context: str | None = None
+
+    @property
+    def text(self) -> str:
+        return _lines(self.title, self.context, self.source.data, _text(self.source.content))
+
+
+class SearchResult(Struct, tag_field="type", tag="search_result"):
+    content: list[Text]
+    title: str | None = None
+    source: str | None = None
+
+    @property
+    def text(self) -> str:
+        return _lines(self.title, self.source, _text(self.content))
+
+
+Readable = Text | Document | SearchResult
 
 
 class Thinking(Struct, tag_field="type", tag="thinking"):
@@ -31,16 +65,31 @@ class ToolUse(Struct, tag_field="type", tag="tool_use"):
 
 class ToolResult(Struct, tag_field="type", tag="tool_result"):
     tool_use_id: str
-    content: str | list[Text] | None = None
+    content: str | list[Readable] | None = None
     is_error: bool | None = None
 
 
-Block = Text | Thinking | RedactedThinking | ToolUse | ToolResult
+Block = Readable | Thinking | RedactedThinking | ToolUse | ToolResult
 
 
 class AnthropicMessage(Struct):
     role: Literal["system", "user", "assistant"]
     content: str | list[Block] | None
+
+
+def with_hosted_as_text(given: Any, place: str, ignored: list[str]) -> Any:
+    """Messages or blocks, with a text block for each call or result of Anthropic's own tools."""
+    if isinstance(given, list):
+        return [with_hosted_as_text(each, place, ignored) for each in given]
+    if not isinstance(given, dict):
+        return given
+    if isinstance(kind := given.get("type"), str) and _HOSTED.fullmatch(kind):
+        return {"type": "text", "text": as_text(given, place, ignored)}
+    if given.get("citations") == {"enabled": True}:
+        ignored.append(f"{place}.citations")
+    if isinstance(content := given.get("content"), list):
+        return given | {"content": with_hosted_as_text(content, f"{place}.content", ignored)}
+    return given
 
 
 def read_messages(system: str | list[Text], messages: list[AnthropicMessage]) -> list[Message]:
@@ -56,7 +105,7 @@ def _messages(message: AnthropicMessage, place: str) -> Iterator[Message]:
     for index, block in enumerate(blocks):
         here = f"{place}.content[{index}]"
         owner = "user" if isinstance(block, ToolResult) else "assistant"
-        if message.role != owner and not isinstance(block, Text):
+        if message.role != owner and not isinstance(block, Readable):
             raise unsupported(here, f"Only the {owner}'s messages hold such a block.")
         if isinstance(block, ToolResult):
             text = "Error: " * bool(block.is_error) + _text(block.content)
@@ -79,4 +128,8 @@ def _messages(message: AnthropicMessage, place: str) -> Iterator[Message]:
 def _text(content: str | Sequence[Block] | None) -> str:
     if content is None or isinstance(content, str):
         return content or ""
-    return "\n".join(block.text for block in content if isinstance(block, Text))
+    return "\n".join(block.text for block in content if isinstance(block, Readable))
+
+
+def _lines(*texts: str | None) -> str:
+    return "\n".join(filter(None, texts))

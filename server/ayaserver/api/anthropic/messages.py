@@ -7,7 +7,12 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from ayaserver.api import limits
-from ayaserver.api.anthropic.content import AnthropicMessage, Text, read_messages
+from ayaserver.api.anthropic.content import (
+    AnthropicMessage,
+    Text,
+    read_messages,
+    with_hosted_as_text,
+)
 from ayaserver.api.anthropic.writer import MessageWriter, error_body
 from ayaserver.api.openai.blocks import require_one_answer
 from ayaserver.api.openai.fields import read_fields
@@ -21,6 +26,7 @@ from ayaserver.api.request import Constraint, FieldNames, ReasoningEffort, Reque
 from ayaserver.api.wire import MakeWriter, WireFormat
 
 _ONLY_TEXT = 'This model reads only text, as in {"type": "text", "text": "Hello"}.'
+_NO_FILES = "This model reads no PDF, file or image: send a source of the type 'text'."
 _NO_TOOLS = "This server runs no tools: send only your own, each with an 'input_schema'."
 _INSTEAD = {
     **dict.fromkeys(("container", "mcp_servers", "tools.type"), _NO_TOOLS),
@@ -28,8 +34,13 @@ _INSTEAD = {
     "output_format": "Use 'output_config.format'.",
     "system.type": _ONLY_TEXT,
     "messages.role": "Use user, assistant or system. A result is a user's tool_result block.",
-    "messages.content.type": f"{_ONLY_TEXT} Thinking, calls and results may go with it.",
+    "messages.content.type": f"{_ONLY_TEXT} Documents, thinking, calls and results may go with it.",
     "messages.content.content.type": _ONLY_TEXT,
+    **{
+        f"{block}.{field}": _NO_FILES
+        for block in ("messages.content", "messages.content.content")
+        for field in ("source.type", "source.content.type")
+    },
     "tool_choice.type": "Use auto, any, tool or none.",
     "thinking.type": "Use enabled, adaptive or disabled.",
     "output_config.format.type": "Use json_schema.",
@@ -83,7 +94,9 @@ class MessagesBody(TemplatedBody, kw_only=True):
 
 
 def _request(given: dict[str, Any]) -> Request:
-    body, unknown = read_fields(MessagesBody, given, _INSTEAD)
+    left_out: list[str] = []
+    given = given | {"messages": with_hosted_as_text(given.get("messages"), "messages", left_out)}
+    body, unknown = read_fields(MessagesBody, given, _INSTEAD, left_out)
     require_one_answer(body)
     body.user = body.metadata.user_id or body.user
     body.reasoning_effort = body.output_config.effort or body.reasoning_effort

@@ -78,6 +78,8 @@ class BlockWriter(ABC):
         ]
         if delta.finish_reason and not (self._blocks or delta.reasoning or delta.calls):
             return [pieces[1]]  # even if it is empty: clients expect a first block
+        if delta.finish_reason == "length" and not delta.in_call:
+            pieces.append(pieces.pop(1))  # the text is what was cut, and only a last block may be
         # The end of a call that is under way came before any text in the same delta.
         pieces.sort(key=lambda each: not (each[1] and self._continues("call", each[1])))
         return [(kind, call, piece) for kind, call, piece in pieces if piece or call]

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -20,12 +20,16 @@ _UNKNOWN_NAMED = 16
 
 
 def read_fields(
-    kind: type[S], body: dict[str, Any], instead: Mapping[str, str] = {}
+    kind: type[S],
+    body: dict[str, Any],
+    instead: Mapping[str, str] = {},
+    left_out: Sequence[str] = (),
 ) -> tuple[S, list[str]]:
     """Return the typed body, and the names of fields that mean nothing to this server.
 
     `instead` is the format's own advice: on a field that it refuses, or on one such as
-    "tools.type", whose value is none of those that it takes.
+    "tools.type", whose value is none of those that it takes. `left_out` names what its reader
+    has already taken out of the body.
     """
     given = _without_nulls(body)
     own = kind.__struct_fields__
@@ -38,7 +42,7 @@ def read_fields(
             unknown.append(name[:64])
     typed = convert(given, kind, instead=instead)
     inner = (each for name in own for each in _inner(getattr(typed, name), given.get(name), name))
-    return typed, list(dict.fromkeys([*unknown, *inner]))[:_UNKNOWN_NAMED]
+    return typed, list(dict.fromkeys([*unknown, *left_out, *inner]))[:_UNKNOWN_NAMED]
 
 
 def convert(

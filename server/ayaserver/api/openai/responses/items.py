@@ -1,12 +1,16 @@
 """Reads a response's `input` items into messages."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from ayaserver.api.openai.hosted import as_text
 from ayaserver.api.openai.messages import read_arguments
 from ayaserver.api.request import Message, ToolCall
+
+_HOSTED = re.compile(r"(?!function_)\w+_(call|output)|mcp_\w+|program|compaction")
 
 
 class Part(Struct):
@@ -50,17 +54,25 @@ class ResultItem(_Item, tag="function_call_output", kw_only=True):
 Item = MessageItem | ReasoningItem | CallItem | ResultItem
 
 
-def with_types(items: Any) -> Any:
-    """A text is the user's message, and clients leave out the type of a message or a reference."""
+def with_types(items: Any, ignored: list[str]) -> Any:
+    """A text is the user's message, and clients leave out the type of a message or a reference.
+
+    An item of any tool but a function becomes a message.
+    """
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
-    return list(map(_with_type, items)) if isinstance(items, list) else items
+    return [_with_type(item, ignored) for item in items] if isinstance(items, list) else items
 
 
-def _with_type(item: Any) -> Any:
-    if not isinstance(item, dict) or item.get("type"):
+def _with_type(item: Any, ignored: list[str]) -> Any:
+    if not isinstance(item, dict):
         return item
-    return item | {"type": "item_reference" if item.keys() - {"type"} == {"id"} else "message"}
+    if not (kind := item.get("type")):
+        return item | {"type": "item_reference" if item.keys() - {"type"} == {"id"} else "message"}
+    if isinstance(kind, str) and _HOSTED.fullmatch(kind):
+        role = "user" if kind.endswith(("_output", "_response")) else "assistant"
+        return {"type": "message", "role": role, "content": as_text(item, "input", ignored)}
+    return item
 
 
 def read_items(items: Sequence[Item]) -> list[Message]:

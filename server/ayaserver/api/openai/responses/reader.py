@@ -58,8 +58,9 @@ _INSTEAD = {
 
 
 def _read(given: dict[str, Any]) -> tuple[Request, MakeWriter]:
-    given = given | {"input": with_types(given.get("input"))}
-    body, unknown = read_fields(ResponseBody, given, _INSTEAD)
+    left_out: list[str] = []
+    given = given | {"input": with_types(given.get("input"), left_out)}
+    body, unknown = read_fields(ResponseBody, given, _INSTEAD, left_out)
     require_one_answer(body)
     body.max_tokens = body.max_output_tokens or body.max_tokens
     body.reasoning_effort = body.reasoning.effort or body.reasoning_effort

@@ -63,7 +63,7 @@ class ResponseWriter(BlockWriter):
         }
         items = [self._item(block, "completed") for block in self._blocks]
         if items and status != "completed":
-            items[-1]["status"] = "incomplete"
+            items[-1]["status"] = self._cut_status()
         return self._head | {
             "status": status,
             "completed_at": int(time.time()) if status == "completed" else None,
@@ -72,6 +72,10 @@ class ResponseWriter(BlockWriter):
             "output": items,
             "usage": counts if reason else None,
         }
+
+    def _cut_status(self) -> str:
+        """Of the last item, if the answer ends early. A call that is whole can still be made."""
+        return "completed" if self._blocks[-1].call and not self._last.in_call else "incomplete"
 
     def _item(self, block: Block, status: str) -> dict[str, Any]:
         item = {"id": self._id(block), "status": status}
@@ -112,9 +116,8 @@ class ResponseWriter(BlockWriter):
         events = self._about(block, f"{_STREAMED[block.kind]}.done", **fields)
         if not block.call:
             events += self._about(block, "content_part.done", part=self._part(block))
-        item = self._item(
-            block, "incomplete" if self._last.finish_reason == "length" else "completed"
-        )
+        cut = self._last.finish_reason == "length"
+        item = self._item(block, self._cut_status() if cut else "completed")
         return events + self._event(
             "response.output_item.done", output_index=block.index, item=item
         )
