@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from ayaserver.__main__ import main
+from ayaserver.backends.choose import plan_for_backend
+from ayaserver.checkpoint.checkpoint import open_checkpoint
 from ayaserver.contract import Sampling
 from ayaserver.engine.scheduling.kv_manager import KvManager
 from ayaserver.engine.scheduling.results import apply_output
@@ -15,9 +17,12 @@ from ayaserver.engine.scheduling.scheduler import Scheduler
 from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.scheduling.step import Sampled, StepOutput
 from ayaserver.engine.scheduling.token_budget import TokenBudget
+from ayaserver.hardware.cards import Gpu, Hardware
+from ayaserver.hardware.host import detect_host
 from ayaserver.planning import sizing
 from ayaserver.planning.simulation import Arrival, Load, Replica, p90, simulate
-from ayaserver.planning.speed import Speed
+from ayaserver.planning.speed import Rates, Speed, estimate_speed
+from ayaserver.settings import parse
 
 SPEED = Speed(
     step_seconds={1: 0.01, 64: 0.014, 512: 0.06, 4096: 0.45},
@@ -149,6 +154,71 @@ def test_a_misfit_has_no_replicas(capsys):
 )
 def test_what_cannot_be_sized_says_why(capsys, line, message):
     assert message in plan(capsys, line, 1)
+
+
+# Of 32B at int8 with random weights, from `ayaserver verify --json`.
+H200 = {
+    "ok": True,
+    "cards": [
+        {"name": "H200", "target": "sm_90", "total_bytes": 150109880320, "free_bytes": 149557477376}
+    ],
+    "setup": {
+        "family": "cohere", "layers": 40, "hidden_size": 8192, "backend": "torch",
+        "dtype": "bfloat16", "quantization": "int8", "kv_cache_dtype": "auto",
+        "max_num_batched_tokens": 8192, "tensor_parallel_size": 1, "pipeline_parallel_size": 1,
+    },
+    "speed": {
+        "step_seconds": {1: 0.00859, 64: 0.01545, 128: 0.02121, 256: 0.03403, 8192: 0.77766},
+        "cached_token_seconds": 3.06e-8, "attention_seconds": 1.94e-9, "tokens_beside_streams": 256,
+        "card": {"bandwidth": 4.307e12, "matrix_rate": 7.217e14}, "kv_cache_tokens": 605888,
+        "decode_tokens_per_second": 116.4, "prefill_tokens_per_second": 10480,
+        "bandwidth_share": 0.93, "matrix_share": 0.88,
+    },
+}  # fmt: skip
+AS_VERIFIED = "--dtype bfloat16 --quantization int8"
+
+
+@pytest.fixture
+def measured(tmp_path):
+    """A light load, with a report as Windows saves it."""
+    path = tmp_path / "report.json"
+    path.write_text(json.dumps(H200, indent=2), encoding="utf-8-sig", newline="\r\n")
+    return f"--measured {path} --request_rate 1 --input_tokens 100 --output_tokens 20"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--quantization int8", "--dtype bfloat16 and not float16"),
+        (f"{AS_VERIFIED} --enforce_eager", "--enforce_eager false and not true"),
+        (f"{AS_VERIFIED} --max_num_seqs 256", "--max_num_seqs 128 and not 256"),
+        (f"{AS_VERIFIED} --max_num_batched_tokens 8192", "_tokens auto (8192) and not 8192"),
+    ],
+)
+def test_a_report_of_other_steps_is_refused_by_its_flag(capsys, measured, flags, message):
+    assert message in plan(capsys, f"{measured} {flags}", 1)
+
+
+def test_a_report_also_times_smaller_batches(capsys, measured):
+    assert plan(capsys, f"{measured} {AS_VERIFIED} --max_num_seqs 16 --json")["replicas"] == 1
+
+
+def test_estimated_steps_are_near_those_measured():
+    line = f"plan --model_id CohereLabs/aya-expanse-32b {AS_VERIFIED}"
+    settings = parse(line.split(), {})[1]
+    checkpoint = open_checkpoint(settings, need_weights=False)
+    cards = Hardware(gpus=(Gpu(**H200["cards"][0]),), host=detect_host())
+    speed = estimate_speed(
+        plan_for_backend(settings, checkpoint, cards),
+        checkpoint.architecture,
+        Rates(bandwidth=4.8e12, matrix_rate=989e12),  # the maker's
+        has_fp8=True,
+        width=1,
+        short_steps=True,
+    )
+    assert speed.tokens_beside_streams == 512
+    for tokens, seconds in H200["speed"]["step_seconds"].items():
+        assert speed.seconds(tokens) == pytest.approx(seconds, rel=0.25), tokens
 
 
 def test_the_manuals_example_is_real(capsys):

@@ -1,6 +1,6 @@
 """The part of a report from `ayaserver verify` that `plan --measured` reads."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -12,6 +12,7 @@ from ayaserver.hardware.cards import Gpu
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.speed import Rates, Speed
 from ayaserver.settings import Settings
+from ayaserver.settings.fields import FLAGS
 
 _AGAIN = "Make one with `ayaserver verify --json`, and the same flags"
 
@@ -30,6 +31,9 @@ class Setup:
     max_num_batched_tokens: int
     tensor_parallel_size: int
     pipeline_parallel_size: int
+    max_num_seqs: int = Settings.max_num_seqs
+    enforce_eager: bool = False
+    auto_step_tokens: bool = True  # only then are steps short beside streams
 
     @classmethod
     def of(cls, settings: Settings, checkpoint: Checkpoint, plan: Plan) -> "Setup":
@@ -45,7 +49,17 @@ class Setup:
             max_num_batched_tokens=plan.max_num_batched_tokens,
             tensor_parallel_size=settings.tensor_parallel_size,
             pipeline_parallel_size=settings.pipeline_parallel_size,
+            max_num_seqs=plan.max_num_seqs,
+            enforce_eager=settings.enforce_eager,
+            auto_step_tokens=not settings.max_num_batched_tokens,
         )
+
+    def as_typed(self) -> dict[str, str]:
+        """Each value as a user would give it, by its flag if it has one."""
+        values = asdict(self)
+        if values.pop("auto_step_tokens"):
+            values["max_num_batched_tokens"] = f"auto ({self.max_num_batched_tokens})"
+        return {"--" * (name in FLAGS) + name: str(each).lower() for name, each in values.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +81,12 @@ class Measured:
 
     def require_same(self, setup: Setup) -> None:
         assert self.setup
-        theirs = asdict(self.setup)
+        theirs = self.setup.as_typed()
+        # Smaller batches were timed too.
+        setup = replace(setup, max_num_seqs=max(setup.max_num_seqs, self.setup.max_num_seqs))
         if other := [
             f"{name} {theirs[name]} and not {ours}"
-            for name, ours in asdict(setup).items()
+            for name, ours in setup.as_typed().items()
             if theirs[name] != ours
         ]:
             raise StartupError(
@@ -85,7 +101,9 @@ def read_measured(name: str) -> Measured:
     except OSError as error:
         raise StartupError(f"{name} cannot be read: {error.strerror}. Check --measured.") from None
     except msgspec.DecodeError as error:
-        raise StartupError(f"{name} is not a report of verify ({error}). {_AGAIN}.") from None
+        raise StartupError(
+            f"{name} is not a report of verify ({error}). {_AGAIN}, and save it without the log."
+        ) from None
     if not (report.setup and report.speed):
         raise StartupError(f"{name} has no timings, since verify failed before them. {_AGAIN}.")
     speed = report.speed

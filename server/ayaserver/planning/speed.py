@@ -14,7 +14,7 @@ from ayaserver.sizes import MATMUL_TOKENS
 BANDWIDTH_SHARE, MATRIX_SHARE = 0.7, 0.55
 FP8_GAIN = 1.5  # of a matmul, on a card that multiplies in FP8
 PARALLEL_SHARE = 0.8  # of each card's matrix rate, under tensor parallelism
-DENSE_STEP_TOKENS, PACKED_STEP_TOKENS = 512, 1024  # beside streams
+DENSE_STEP_TOKENS, PACKED_STEP_TOKENS = 1024, 512  # beside streams, as an H200 chooses them
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,15 @@ def estimate_speed(
     reading = read_bytes(plan, model, 2) / bandwidth
     if plan.tokens_per_second_in_turns:  # unpacking takes longer than reading
         reading = max(reading, 1 / plan.tokens_per_second_in_turns)
-    # A long step writes packed weights out in 16 bits first.
+    # A long step writes packed weights out in 16 bits first, or reads them again for each slice.
     expanding = (plan.weights_bytes + 2 * weights) / bandwidth if is_packed and not in_fp8 else 0
 
     def seconds(tokens: int) -> float:
         multiplying = 2 * weights * tokens / matrix_rate / (FP8_GAIN if in_fp8 else 1)
-        return math.hypot(reading, multiplying) + expanding * (tokens > MATMUL_TOKENS)
+        whole = math.hypot(reading, multiplying)
+        if tokens <= MATMUL_TOKENS:
+            return whole
+        return min(whole + expanding, seconds(MATMUL_TOKENS) * tokens / MATMUL_TOKENS)
 
     short = PACKED_STEP_TOKENS if expanding else DENSE_STEP_TOKENS
     most = plan.max_num_batched_tokens
