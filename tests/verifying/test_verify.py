@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 
 from ayaserver.__main__ import main
+from ayaserver.checks import Check
+from ayaserver.commands import verify as command
 from ayaserver.planning.speed import Rates
 from ayaserver.settings import parse
 from ayaserver.verifying import run, timing
 from ayaserver.verifying.questions import ExaminedBackend
-from ayaserver.verifying.report import without_secrets
+from ayaserver.verifying.report import Report, without_names, without_secrets
 from tests.support.planning import write_config
 from tests.support.vllm import VLLM_ENV, VLLM_FLAGS, needs_vllm
 
@@ -33,8 +35,8 @@ SHAPES = {
 
 
 def verify(*flags, **env):
-    command = [sys.executable, "-m", "ayaserver", "verify", "--json", *QUICK, *map(str, flags)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+    line = [sys.executable, "-m", "ayaserver", "verify", "--json", *QUICK, *map(str, flags)]
+    done = subprocess.run(line, capture_output=True, text=True, env=os.environ | env)
     return done, json.loads(done.stdout)
 
 
@@ -103,7 +105,45 @@ def test_a_failed_start_is_a_report_too(tmp_path, capsys):
     printed = capsys.readouterr()
     report = json.loads(printed.out)
     assert (report["ok"], report["speed"], verdicts(report)) == (False, None, {"start": False})
-    assert "no config.json" in printed.err
+    assert f"{tmp_path} has no config.json" in printed.err
+    assert report["checks"][0]["detail"].startswith("<model> has no config.json")
+
+
+@pytest.mark.parametrize(
+    "model", ["https://me:pw@store/private?sig=private", "private/", "./private"]
+)
+def test_a_report_does_not_name_a_missing_model(model, capsys):
+    assert main(["verify", "--model_dir", model, "--json"]) == 1
+    printed = capsys.readouterr().out
+    assert "<model>" in printed and "private" not in printed and os.getcwd() not in printed
+
+
+def test_only_whole_names_are_hidden(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    settings = parse(["verify", "--model_dir", ".", "--lora_modules", "law=/x/y"], {})[1]
+    text = "A flaw in law (/x/y/a.json). See /home/me/b, and run `doctor`."
+    hidden = "A flaw in <adapter> (<adapter>/a.json). See ~/b, and run `doctor`."
+    assert without_names(text, settings) == hidden
+
+
+def test_an_unexpected_error_is_a_report_too(monkeypatch, capsys):
+    def fail(*_):
+        raise RuntimeError("no open-sesame")
+
+    monkeypatch.setattr(run, "open_model", fail)
+    assert main(["verify", "--json", "--api_key", "open-sesame"]) == 1
+    (check,) = json.loads(capsys.readouterr().out)["checks"]
+    assert "Unexpected RuntimeError: no ***" in check["detail"]
+
+
+def test_a_pass_with_skipped_checks_is_not_called_verified(monkeypatch, capsys):
+    async def on_vllm(settings):
+        return Report(checks=[Check("start", True, "Ready.")], skipped=run.NOT_ON_VLLM)
+
+    monkeypatch.setattr(command, "verify", on_vllm)
+    assert main(["verify"]) == 0
+    printed = capsys.readouterr().out
+    assert "Not checked: memory, repeatability, accuracy" in printed and "verified" not in printed
 
 
 def test_an_error_quotes_no_secret():

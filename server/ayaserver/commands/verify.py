@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 from rich.console import Console
 
@@ -9,14 +10,18 @@ from ayaserver.checks import Check
 from ayaserver.commands.doctor import row
 from ayaserver.errors import StartupError
 from ayaserver.settings import Settings
-from ayaserver.verifying.report import Report
+from ayaserver.verifying.report import Report, without_names
 from ayaserver.verifying.run import verify
 
 
 def run(settings: Settings) -> int:
     report = asyncio.run(verify(settings))
     if settings.json:
-        print(json.dumps(report.as_json(), indent=2))
+        public = [
+            each if each.ok else each._replace(detail=without_names(each.detail, settings))
+            for each in report.checks
+        ]
+        print(json.dumps(replace(report, checks=public).as_json(), indent=2))
     else:
         _show(report)
     if failed := [check for check in report.checks if not check.ok]:
@@ -33,7 +38,10 @@ def _show(report: Report) -> None:
         console.print(row(Check(name, True, reason), skipped=True))
     if report.left_out:
         print(f"\nIt runs more slowly, without: {'; '.join(report.left_out)}.")
-    if report.ok:
+    if report.ok and report.skipped:
+        unchecked = ", ".join(report.skipped)
+        print(f"\nThis node passed the checks that apply. Not checked: {unchecked}.")
+    elif report.ok:
         print("\nThis node is verified for this model and these flags.")
     else:
         print("\nThis node is not verified. To report a bug, attach the output of --json.")

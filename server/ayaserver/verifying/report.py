@@ -1,9 +1,12 @@
 """What `verify` found, as data that can go into a public bug report."""
 
+import os
 import platform
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
+from pathlib import Path
 
 from ayaserver import logs
 from ayaserver.checks import Check
@@ -49,3 +52,17 @@ def without_secrets(text: str, settings: Settings) -> str:
     for secret in filter(None, secrets):
         text = text.replace(secret, "***")
     return logs.redact(text)
+
+
+def without_names(text: str, settings: Settings) -> str:
+    """A model's name or folder may be private, and a URL in its place may be signed."""
+    given = [(settings.model_id or settings.model_dir, "<model>"), (os.path.expanduser("~"), "~")]
+    given += [(word, "<adapter>") for pair in settings.lora_modules for word in pair]
+    marks = {
+        spelling: mark
+        for name, mark in given
+        for spelling in (name, logs.redact(name), logs.redact(str(Path(name).absolute())))
+        if spelling.strip("/")
+    }
+    names = "|".join(map(re.escape, sorted(marks, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w.)`])(?:{names})(?![\w-])", lambda found: marks[found[0]], text)

@@ -15,7 +15,7 @@ from ayaserver.checks import Check
 from ayaserver.checks.machine import check_before_serving, this_machine
 from ayaserver.errors import GenerationError, RequestError, StartupError
 from ayaserver.hardware.detect import detect_in_subprocess
-from ayaserver.logs import stage
+from ayaserver.logs import log, stage
 from ayaserver.planning.measured import Setup
 from ayaserver.planning.plan import Plan
 from ayaserver.planning.speed import Rates
@@ -71,8 +71,8 @@ async def verified(settings: Settings) -> AsyncIterator[tuple[Report, Session | 
                 if isinstance(backend, TorchBackend):
                     backend = ExaminedBackend(settings, checkpoint)
                 capacity = await backend.start()
-            except StartupError as error:
-                report.checks.append(Check("start", False, without_secrets(str(error), settings)))
+            except Exception as error:
+                report.checks.append(_failed("start", error, settings))
                 report.skipped = dict.fromkeys(CHECKS, "The model did not start.")
                 session = None
             else:
@@ -108,6 +108,18 @@ def _started(settings: Settings, plan: Plan, seconds: float) -> Check:
     return Check("start", True, detail)
 
 
+def _failed(name: str, error: Exception, settings: Settings) -> Check:
+    """Any error ends in a report, since that is when one is needed."""
+    if isinstance(error, StartupError):
+        detail = str(error)
+    elif isinstance(error, GenerationError | RequestError):
+        detail = f"{error} {_AFTER_A_FAULT}"
+    else:
+        log.error("The check %s broke off.", name, exc_info=error)
+        detail = f"Unexpected {type(error).__name__}: {error}. Report it, with the log's traceback."
+    return Check(name, False, without_secrets(detail, settings))
+
+
 async def _run_checks(session: Session, card: Rates, report: Report) -> None:
     backend, short = session.backend, session.plan.max_num_batched_tokens
 
@@ -138,9 +150,8 @@ async def _run_checks(session: Session, card: Rates, report: Report) -> None:
             try:
                 with stage(left[0]):
                     check = await session.watched(checks[left[0]]())
-            except (GenerationError, RequestError) as error:
-                detail = f"{without_secrets(str(error), session.settings)} {_AFTER_A_FAULT}"
-                check, has_failed = Check(left[0], False, detail), True
+            except Exception as error:
+                check, has_failed = _failed(left[0], error, session.settings), True
             report.checks.append(check)
             del left[0]
             if has_failed:
