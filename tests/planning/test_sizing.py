@@ -203,6 +203,15 @@ def test_a_report_also_times_smaller_batches(capsys, measured):
     assert plan(capsys, f"{measured} {AS_VERIFIED} --max_num_seqs 16 --json")["replicas"] == 1
 
 
+def test_no_format_needs_fewer_replicas_for_a_quicker_first_token(capsys, measured):
+    line = f"{measured} {AS_VERIFIED} --request_rate 50 --input_tokens 3000 --json"
+    counts = []
+    for seconds in (0.335, 0.35, 0.4, 1):
+        found = plan(capsys, f"{line} --first_token_seconds {seconds}")["load"]["fewer_replicas"]
+        counts.append(min(each["replicas"] for each in found))
+    assert counts == sorted(counts, reverse=True)
+
+
 def test_estimated_steps_are_near_those_measured():
     line = f"plan --model_id CohereLabs/aya-expanse-32b {AS_VERIFIED}"
     settings = parse(line.split(), {})[1]

@@ -47,7 +47,8 @@ def verdicts(report):
 def test_random_weights_pass_with_only_a_config_and_plan_reads_the_report(tmp_path, capsys):
     model = ["--model_dir", str(write_config(tmp_path, **SHAPES)), "--device_map", "cpu"]
     flags = *model, "--load_format", "dummy", "--speculation", "4", "--api_key", "open-sesame"
-    done, report = verify(*flags, HF_HUB_OFFLINE="1")
+    sizes = "--max_num_seqs=24", "--max_num_batched_tokens=64", "--kv_cache_tokens=4096"
+    done, report = verify(*flags, *sizes, HF_HUB_OFFLINE="1")
     assert (done.returncode, report["ok"]) == (0, True), report
     assert verdicts(report) == dict.fromkeys(("start", *run.CHECKS), True)
     traffic = report["checks"][1]["detail"]
@@ -57,7 +58,7 @@ def test_random_weights_pass_with_only_a_config_and_plan_reads_the_report(tmp_pa
     assert "sesame" not in done.stdout and str(tmp_path) not in done.stdout
 
     (saved := tmp_path / "report.txt").write_text(done.stdout, encoding="utf-16")
-    plan = ["plan", *model, *QUICK[2:], *LOAD, "--measured", str(saved), "--json"]
+    plan = ["plan", *model, *sizes, *LOAD, "--measured", str(saved), "--json"]
     assert main(plan) == 0
     planned = json.loads(capsys.readouterr().out)
     assert planned["replicas"] > 1 and planned["load"]["measured"]

@@ -64,7 +64,7 @@ class Advice:
         else:
             yield (
                 "No number of replicas is that quick: a lone request's first token takes "
-                f"{self.lone_seconds:.2f} s. Raise --first_token_seconds, or take a faster card."
+                f"{self.lone_seconds:.3g} s. Raise --first_token_seconds, or take a faster card."
             )
         if self.alternatives:
             yield f"By estimate, these {'need fewer' if found else 'are quick enough'}:"
@@ -129,14 +129,16 @@ def advise(
             "or pass the report of `ayaserver verify --json` as --measured."
         )
     lone = sizing.lone_seconds(replica, load)
-    seconds = settings.first_token_seconds or max(USUAL_SLOWDOWN * lone, USUAL_SECONDS)
+    usual = max(USUAL_SLOWDOWN * lone, USUAL_SECONDS)
+    seconds = settings.first_token_seconds or usual
     found = sizing.size(replica, load, rate, seconds)
 
     alternatives = []
     if estimate and cards.gpus and not (found and found.replicas == 1):
         # The estimates tell how formats differ, and any measurement how fast this one is.
-        own = sizing.highest_rate(estimate, load, seconds) if report else 0
-        correction = found.highest_rate / own if found and own else 1
+        # Near a lone request's time, a small error in either would multiply a rate.
+        own = sizing.highest_rate(estimate, load, usual) if report else 0
+        correction = sizing.highest_rate(replica, load, usual) / own if own else 1
         for flags, changed, other in _other_formats(settings, checkpoint, cards, plan):
             theirs = estimated(changed, other)
             if highest := theirs and correction * sizing.highest_rate(theirs, load, seconds):

@@ -72,21 +72,24 @@ class _Traffic:
 
     async def crowd(self) -> None:
         """Patient requests take every place, and then urgent ones arrive."""
-        started = asyncio.Event()
+        started = asyncio.Semaphore(0)
 
         async def patient() -> None:
             sampling, outputs = self._sampling(priority=1, top_p=0.9), []
             async for output in self._session.stream(self._short(), sampling):
+                if not outputs:
+                    started.release()
                 outputs.append(output)
-                started.set()
             self._inspect("crowd", sampling, outputs)
 
         async def urgent() -> None:
-            await started.wait()
-            await self._random.choice(self._kinds)()
+            for _ in range(self._session.max_running):
+                await started.acquire()
+            kinds = self._random.choices(self._kinds, k=URGENT_REQUESTS)
+            await asyncio.gather(*(kind() for kind in kinds))
 
         crowd = [patient() for _ in range(self._session.max_running + 1)]
-        await asyncio.gather(*crowd, *(urgent() for _ in range(URGENT_REQUESTS)))
+        await asyncio.gather(*crowd, urgent())
 
     async def require_idle(self) -> None:
         deadline = time.monotonic() + min(DRAIN_SECONDS, self._session.settings.engine_timeout)
