@@ -136,7 +136,8 @@ def server(release, tmp_path_factory):
 def helm_test(release, url, **changes):
     (test,) = release["Pod"]["spec"]["containers"]
     service, model, seconds = test["args"]
-    assert service == "http://aya-predictor.models.svc"
+    host = "kserve-workload-svc.models.svc:8000" if chart.LLM in release else "predictor.models.svc"
+    assert service == f"http://aya-{host}"
     given = {"model": model, "seconds": seconds, "env": environment(test, SECRETS)} | changes
     command = [sys.executable, *test["command"][1:], url, given["model"], given["seconds"]]
     return subprocess.run(command, env=given["env"], capture_output=True, text=True)

@@ -68,4 +68,4 @@ def test_steps_of_over_32_rows_multiply_in_fp8_if_that_is_right(monkeypatch, is_
         chosen = choice.choose([([matrix], False)], False)
     assert [way.inputs for way in chosen.values() if way is not in_float8] == short
     assert (chosen[matmul_key(33, matrix, False)] is in_float8) == is_right
-    assert (matmul_key(129, matrix, False) in chosen) == is_right
+    assert (matmul_key(TILED_BUCKETS[-1] + 1, matrix, False) in chosen) == is_right

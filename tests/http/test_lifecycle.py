@@ -220,8 +220,8 @@ def test_a_missing_checkpoint_is_explained(tmp_path):
 
 
 def test_a_flag_for_vllm_is_refused_once_torch_is_chosen(tiny):
-    with running_server(tiny(), "--swap-space", "4", wait=False) as server:
-        assert "--swap-space" in failure_of(server)
+    with running_server(tiny(), "--cpu-offload-gb", "4", wait=False) as server:
+        assert "--cpu-offload-gb" in failure_of(server)
 
 
 def test_a_port_in_use_is_explained(tiny):
