@@ -75,7 +75,8 @@ class _Traffic:
         started = asyncio.Semaphore(0)
 
         async def patient() -> None:
-            sampling, outputs = self._sampling(priority=1, top_p=0.9), []
+            sampling = self._sampling(priority=1, top_p=0.9)
+            outputs: list[Output] = []
             async for output in self._session.stream(self._short(), sampling):
                 if not outputs:
                     started.release()
