@@ -1,6 +1,7 @@
 """Install programs from conda-forge into a folder: conda_forge.py FOLDER NAME=VERSION..."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,4 @@ async def main(folder: str, *specs: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    os._exit(0)  # rattler's threads can abort the interpreter while it shuts down
