@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 from unittest.mock import MagicMock
 
 import pytest
@@ -24,9 +25,9 @@ def test_two_kinds_of_speculation_are_refused():
 
 
 def test_on_a_cpu_it_is_refused_before_vllm_fails():
-    settings, checkpoint, _ = situation("--speculation 5")
+    settings, checkpoint, hardware = situation("--speculation 5")
     with pytest.raises(StartupError, match="On a CPU"):
-        refuse_unsupported(settings, checkpoint, gpus=())
+        refuse_unsupported(settings, checkpoint, replace(hardware, gpus=()))
 
 
 @needs_vllm

@@ -32,6 +32,8 @@ def situation(flags, gpu="mi210", saved=None):
     if saved:
         config = checkpoint.config | {"quantization_config": saved}
         checkpoint = replace(checkpoint, config=config, quantization=saved["quant_method"])
+        if "format" in saved:  # it lacks the groups that our engine would need
+            checkpoint = replace(checkpoint, unsupported="Only vLLM reads it.")
     return settings, checkpoint, named(gpu)
 
 
@@ -162,7 +164,7 @@ def test_yarn_is_not_taken_past_its_context():
     assert not rules.problem(settings, checkpoint, hardware.gpus)
     scaled = settings, replace(checkpoint, config=config), hardware.gpus
     assert "RoPE" in rules.problem(*scaled)
-    assert not list(rules.ways_out(*scaled))  # no other format helps
+    assert not [*rules.ways_out(*scaled), *rules.four_bit_formats(*scaled)]  # no other format helps
 
 
 def test_the_operators_overrides_must_keep_a_longer_contexts_rotations():

@@ -265,7 +265,7 @@ def test_vllm_on_an_mi210_refuses_only_what_has_fp8(written, name, options, need
     monkeypatch.setattr(rules, "installed", rules.Release)
     checkpoint, settings = describe(written(name, **options)), Settings(backend="vllm")
     with pytest.raises(StartupError, match="needs FP8") if needs else nullcontext():
-        refuse_unsupported(settings, checkpoint, named("mi210").gpus)
+        refuse_unsupported(settings, checkpoint, named("mi210"))
 
 
 def test_an_fp8_cache_in_the_config_is_served_by_the_torch_backend(written):

@@ -42,10 +42,12 @@ def planned(flags, capsys):
 def ways_out(refusal, flags):
     """The flags after each change that a refusal names."""
     for way in refusal.partition(" You can ")[2].rstrip(".").split("; or "):
+        way, _, more = way.partition(", and pass ")
+        added = dict(zip(more.split()[::2], more.split()[1::2], strict=True))
         if match := re.fullmatch(r"use (--\w+) (\w+)( without .*)?|leave out (--\w+)", way):
             dropped = re.findall(r"--\w+", match[3] or match[4] or "")
             kept = {flag: value for flag, value in flags.items() if flag not in dropped}
-            yield kept | ({match[1]: match[2]} if match[1] else {})
+            yield kept | ({match[1]: match[2]} if match[1] else {}) | added
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -62,7 +64,7 @@ def test_every_offered_remedy_is_accepted_and_fits(capsys, monkeypatch, seed):
         except StartupError as refusal:
             for changed in ways_out(str(refusal), flags):
                 try:
-                    planned(changed, capsys)
+                    assert planned(changed, capsys)["fits"], (flags, str(refusal))
                 except StartupError as other:  # only a second fault that the flags already had
                     assert re.search("needs . GPUs|takes no --device_map", str(other)), changed
             continue
@@ -76,9 +78,16 @@ def test_every_offered_remedy_is_accepted_and_fits(capsys, monkeypatch, seed):
         offered += len(changes)
 
 
-def test_each_way_out_of_int8_with_tensor_parallelism_fits(capsys):
-    flags = {"--model_dir": AYA_32B, "--gpu": "2xmi210", "--tensor_parallel_size": 2}
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"--gpu": "2xmi210", "--tensor_parallel_size": 2},
+        {"--gpu": "mi100", "--backend": "vllm"},
+        {"--gpu": "mi210", "--backend": "vllm", "--cpu_offload_gb": 4},
+    ],
+)
+def test_each_way_out_of_int8_on_vllm_fits(capsys, flags):
     with pytest.raises(StartupError) as refusal:
-        planned(flags := flags | {"--quantization": "int8"}, capsys)
+        planned(flags := flags | {"--model_dir": AYA_32B, "--quantization": "int8"}, capsys)
     changed = list(ways_out(str(refusal.value), flags))
     assert changed and all(planned(each, capsys)["fits"] for each in changed)

@@ -1,6 +1,7 @@
 """Which backend serves, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Container
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Literal
 
@@ -10,11 +11,17 @@ from ayaserver.checkpoint.checkpoint import USE_VLLM, Checkpoint
 from ayaserver.contract import Backend
 from ayaserver.errors import StartupError
 from ayaserver.formats.kv import KV_CODES
-from ayaserver.hardware.cards import Gpu, Hardware
+from ayaserver.hardware.cards import Hardware
 from ayaserver.logs import event, log
 from ayaserver.planning.plan import Plan
-from ayaserver.planning.remedies import plan_with_remedies
-from ayaserver.settings import Settings, refuse_vllm_args, tuning_notice, vllm_only_flags
+from ayaserver.planning.remedies import cache_at_four_bits, plan_with_remedies
+from ayaserver.settings import (
+    Settings,
+    engine_flags,
+    refuse_vllm_args,
+    tuning_notice,
+    vllm_only_flags,
+)
 
 INSTALL_VLLM = (
     "Use the ayaserver image, which has it, or run: pip install 'ayaserver[vllm]'. "
@@ -48,27 +55,63 @@ def choose_backend(
 
 def plan_for_backend(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -> Plan:
     """The plan, and any remedies, each for the backend that would serve with its flags."""
-
-    def backend_for(flags: Settings) -> str:
-        if not why_vllm(flags, checkpoint):
-            return "torch"
-        refuse_unsupported(flags, checkpoint, hardware.gpus)
-        return "vllm"
-
-    return plan_with_remedies(settings, checkpoint, hardware, backend_for)
+    if why_vllm(settings, checkpoint):
+        refuse_unsupported(settings, checkpoint, hardware)
+    return _plan(settings, checkpoint, hardware)
 
 
-def refuse_unsupported(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> None:
-    """Raise for what the installed vLLM cannot do, with the ways out on either backend."""
-    if not (problem := rules.problem(settings, checkpoint, gpus)):
+def refuse_unsupported(settings: Settings, checkpoint: Checkpoint, hardware: Hardware) -> None:
+    """Raise for what the installed vLLM cannot do, with the ways out that also fit."""
+    if not (problem := rules.problem(settings, checkpoint, hardware.gpus)):
         return
-    ways = list(rules.ways_out(settings, checkpoint, gpus))
+    ways = list(rules.ways_out(settings, checkpoint, hardware.gpus))
     if checkpoint.unsupported:
         problem += f" The torch backend cannot serve it either. {checkpoint.unsupported}"
     else:
-        flags = " and ".join(_flags_for_vllm(settings))
-        ways.insert(0, "use --backend torch" + (f" without {flags}" if flags else ""))
-    raise StartupError(f"{problem} You can {'; or '.join(ways)}." if ways else problem)
+        ways.insert(0, _to_torch(settings))
+    offers = [each for way in ways if (each := _with_room(*way, settings, checkpoint, hardware))]
+    saved = rules.four_bit_formats(settings, checkpoint, hardware.gpus)
+    if saved and (
+        checkpoint.unsupported or cache_at_four_bits(settings, checkpoint, hardware, "vllm")
+    ):
+        names = " or ".join(name.upper() for name in saved)
+        offers.append(f"serve a checkpoint saved as {names}, without --quantization")
+    if ways and not offers:
+        problem += " The model also needs more memory than these cards have."
+    raise StartupError(f"{problem} You can {'; or '.join(offers)}." if offers else problem)
+
+
+def _to_torch(settings: Settings) -> tuple[str, rules.Changes]:
+    ours = _settings_for_vllm(settings)
+    flags = " and ".join([*_as_flags(ours), *engine_flags(settings)])
+    changes = {name: getattr(Settings(), name) for name in (*ours, "vllm_args")}
+    return "use --backend torch" + f" without {flags}" * bool(flags), changes | {"backend": "torch"}
+
+
+def _with_room(
+    way: str, changes: rules.Changes, settings: Settings, checkpoint: Checkpoint, hardware: Hardware
+) -> str | None:
+    """With the flags that it needs to fit, or None if there are none."""
+    try:
+        plan = _plan(replace(settings, **changes), checkpoint, hardware, fixed=changes)
+    except StartupError:  # a second fault, which has its own message
+        return way
+    if plan.fits:
+        return way
+    return f"{way}, and pass {' '.join(plan.remedies[0].flags)}" if plan.remedies else None
+
+
+def _plan(
+    settings: Settings, checkpoint: Checkpoint, hardware: Hardware, fixed: Container[str] = ()
+) -> Plan:
+    def backend_for(flags: Settings) -> str:
+        if not why_vllm(flags, checkpoint):
+            return "torch"
+        if problem := rules.problem(flags, checkpoint, hardware.gpus):
+            raise StartupError(problem)
+        return "vllm"
+
+    return plan_with_remedies(settings, checkpoint, hardware, backend_for, fixed)
 
 
 def why_vllm(settings: Settings, checkpoint: Checkpoint) -> str | None:
@@ -84,17 +127,21 @@ def why_vllm(settings: Settings, checkpoint: Checkpoint) -> str | None:
 
 def _torch_lacks(settings: Settings, checkpoint: Checkpoint) -> list[str]:
     """Why only the vLLM backend can serve this. Empty if the torch backend can."""
-    reasons = [f"only vLLM has {flag}" for flag in _flags_for_vllm(settings)]
+    flags = *_as_flags(_settings_for_vllm(settings)), *vllm_only_flags(settings)
+    reasons = [f"only vLLM has {flag}" for flag in flags]
     if checkpoint.unsupported:
         reasons.append(checkpoint.unsupported.rstrip("."))
     return reasons
 
 
-def _flags_for_vllm(settings: Settings) -> list[str]:
+def _settings_for_vllm(settings: Settings) -> rules.Changes:
     vllm_only = {
         "tensor_parallel_size": settings.tensor_parallel_size > 1,
         "pipeline_parallel_size": settings.pipeline_parallel_size > 1,
         "kv_cache_dtype": settings.kv_cache_dtype not in ("auto", *KV_CODES),
     }
-    ours = [f"--{name} {getattr(settings, name)}" for name, asked in vllm_only.items() if asked]
-    return [*ours, *vllm_only_flags(settings)]
+    return {name: getattr(settings, name) for name, asked in vllm_only.items() if asked}
+
+
+def _as_flags(values: rules.Changes) -> list[str]:
+    return [f"--{name} {value}" for name, value in values.items()]

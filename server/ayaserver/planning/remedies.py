@@ -43,7 +43,7 @@ def plan_with_remedies(
     plan = plan_memory(settings, checkpoint, hardware, backend_for(settings))
     if plan.fits:
         return with_unpacking(plan, checkpoint, hardware)
-    at_four_bits = _cache_at_four_bits(settings, checkpoint, hardware, plan.backend)
+    at_four_bits = cache_at_four_bits(settings, checkpoint, hardware, plan.backend)
     return replace(
         plan,
         remedies=_fitting_flags(plan, settings, checkpoint, hardware, backend_for, fixed),
@@ -106,7 +106,7 @@ def _fitting_gpus(
     return None
 
 
-def _cache_at_four_bits(
+def cache_at_four_bits(
     settings: Settings, checkpoint: Checkpoint, hardware: Hardware, backend: str
 ) -> int | None:
     """No flag makes such a checkpoint, so it is not among the remedies."""

@@ -66,9 +66,14 @@ def vllm_only_flags(settings: Settings) -> list[str]:
     return [flag for flag, _ in _flags(settings) if _name(flag) in VLLM_ONLY]
 
 
+def engine_flags(settings: Settings) -> list[str]:
+    """Those that the torch backend refuses."""
+    return [flag for flag, value in _flags(settings) if not _tunes(flag, value, settings)]
+
+
 def refuse_vllm_args(settings: Settings) -> None:
     """Raise `StartupError` if there are flags that only the vLLM backend could take."""
-    if unknown := [flag for flag, value in _flags(settings) if not _tunes(flag, value, settings)]:
+    if unknown := engine_flags(settings):
         raise StartupError(
             f"{_describe(unknown, flags_of('serve'))} See `ayaserver --help`. "
             "vLLM's engine arguments need --backend vllm, unless they only tune it."

@@ -9,14 +9,16 @@ from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from ayaserver import formats
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.formats.saved import needs_fp8
 from ayaserver.hardware.cards import Gpu
 from ayaserver.models.config import section
-from ayaserver.settings import Quantization, Settings
+from ayaserver.settings import Settings
+
+Changes = dict[str, Any]  # of settings, by their names
 
 
 @dataclass(frozen=True)
@@ -45,34 +47,35 @@ def problem(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> 
     return next(_problems(settings, checkpoint, gpus), None)
 
 
-def ways_out(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> Iterator[str]:
-    """Changes after which vLLM has no problem. Each is proved by asking again."""
+def ways_out(
+    settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]
+) -> Iterator[tuple[str, Changes]]:
+    """Changes of flags after which vLLM has no problem. Each is proved by asking again."""
 
-    def works(settings: Settings, checkpoint: Checkpoint = checkpoint) -> bool:
-        return problem(settings, checkpoint, gpus) is None
+    def works(changes: Changes) -> bool:
+        return problem(replace(settings, **changes), checkpoint, gpus) is None
 
     for flag in ("kv_cache_dtype", "speculation", "load_format"):
-        if works(replace(settings, **{flag: getattr(Settings(), flag)})):
-            yield f"leave out --{flag}"
+        if works(changes := {flag: getattr(Settings(), flag)}):
+            yield f"leave out --{flag}", changes
             return
-    if works(replace(settings, tensor_parallel_size=1)):
-        yield "use --pipeline_parallel_size in place of --tensor_parallel_size"
-    if not gpus:
-        return
-    if not checkpoint.is_quantized:
+    stages = settings.tensor_parallel_size * settings.pipeline_parallel_size
+    if works(changes := {"tensor_parallel_size": 1, "pipeline_parallel_size": stages}):
+        yield f"use --pipeline_parallel_size {stages} without --tensor_parallel_size", changes
+    if gpus and not checkpoint.is_quantized:
         for name, format in formats.FORMATS.items():
             made = "vllm" in format.made_by and format is not formats.DENSE
             suits = not (format.needs_16_bits and settings.dtype == "float32")
-            if made and suits and works(replace(settings, quantization=cast(Quantization, name))):
-                yield f"use --quantization {name}"
+            if made and suits and works(changes := {"quantization": name}):
+                yield f"use --quantization {name}", changes
+
+
+def four_bit_formats(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> list[str]:
+    """Those in which vLLM would have no problem with another checkpoint of this model."""
     as_saved = replace(settings, quantization="none")
     config: dict[str, object] = {**checkpoint.config, "quantization_config": {}}
-    if saved := [
-        name.upper()
-        for name in ("awq", "gptq")
-        if works(as_saved, replace(checkpoint, quantization=name, config=config))
-    ]:
-        yield f"serve a checkpoint saved as {' or '.join(saved)}, without --quantization"
+    others = (replace(checkpoint, quantization=name, config=config) for name in ("awq", "gptq"))
+    return [each.quantization for each in others if gpus and not problem(as_saved, each, gpus)]
 
 
 def _problems(settings: Settings, checkpoint: Checkpoint, gpus: Sequence[Gpu]) -> Iterator[str]:
