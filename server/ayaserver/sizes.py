@@ -32,6 +32,11 @@ def piecewise_sizes(layer_weights: int, step_tokens: int) -> range:
     return range(2 * MATMUL_TOKENS, most + 1, MATMUL_TOKENS)
 
 
+def prefill_budget(most: int, usual: int, decodes: int) -> int:
+    """Decodes count too, so that matmuls get a round size, but cannot crowd prompts out."""
+    return min(max(usual - decodes, usual // 2), most - decodes)
+
+
 def text_tokens(max_model_len: int) -> int:
     """A sequence's text on the device: a prediction as long as the context, and the context."""
     return 2 * max_model_len + 16

@@ -8,7 +8,7 @@ from ayaserver import formats
 from ayaserver.backends.choose import plan_for_backend
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.errors import StartupError
-from ayaserver.hardware.cards import Gpu, Hardware, identify
+from ayaserver.hardware.cards import Hardware, identify
 from ayaserver.planning import sizing
 from ayaserver.planning.measured import Measured, Setup
 from ayaserver.planning.plan import Plan
@@ -113,7 +113,7 @@ def advise(
             plan,
             checkpoint.architecture,
             card,
-            has_fp8=_has_fp8(cards.gpus),
+            has_fp8=cards.has_fp8,
             width=flags.tensor_parallel_size,
             short_steps=plan.backend == "torch" and not flags.max_num_batched_tokens,
         )
@@ -179,10 +179,6 @@ def _rates(cards: Hardware, plan: Plan) -> Rates | None:
         bandwidth=min(spec.bandwidth for spec in known),
         matrix_rate=min(spec.compute_units * spec.clock * spec.matrix_rate for spec in known),
     )
-
-
-def _has_fp8(gpus: tuple[Gpu, ...]) -> bool:
-    return bool(gpus) and all(gpu.has_fp8 for gpu in gpus)
 
 
 def _other_formats(

@@ -4,10 +4,10 @@ import os
 import sys
 
 from ayaserver import logs
-from ayaserver.errors import StartupError
+from ayaserver.engine.ending import ending_the_process
 from ayaserver.grammars.pool import Pool
 from ayaserver.protocol.link import Link
-from ayaserver.protocol.messages import Failure, Start, Trying
+from ayaserver.protocol.messages import Start, Trying
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     start = link.inbox.get()
     assert isinstance(start, Start)
     logs.configure(start.settings.log_format, start.settings.log_level)
-    try:
+    with ending_the_process(link):
         grammars = Pool.for_checkpoint(start.checkpoint)
         # These import torch, which takes seconds: by now, the death of the front is noticed.
         from ayaserver.engine.loop import Loop
@@ -27,12 +27,6 @@ def main() -> None:
         engine, capacity = start_engine(start, lambda trial: link.send(Trying(trial)))
         link.send(capacity)
         Loop(engine, start.checkpoint, link.inbox, link.send, grammars).run()
-    except StartupError as error:
-        link.send(Failure(str(error)))
-    except Exception as error:
-        logs.log.exception("The engine failed")
-        link.send(Failure(f"The engine failed with {type(error).__name__}: {error}"))
-    os._exit(1)  # a broken GPU context can hang the interpreter's clean-up
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ayaserver.formats.modelopt import flat_options
 from ayaserver.models.config import Config, section
 
 SCALE_BYTES = 4
@@ -29,6 +30,5 @@ SAVED_SCALES = tuple(f".{of}_{part}" for of in ("k", "v", "kv") for part in ("sc
 
 
 def has_saved_scales(config: Config) -> bool:
-    options = section(config, "quantization_config")
-    options = options | section(options, "quantization")  # as ModelOpt nests them
+    options = flat_options(section(config, "quantization_config"))
     return bool(options.get("kv_cache_scheme") or options.get("kv_cache_quant_algo"))

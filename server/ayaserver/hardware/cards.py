@@ -49,6 +49,10 @@ class Hardware:
     gpus: tuple[Gpu, ...]  # cuda:0 first
     host: Host
 
+    @property
+    def has_fp8(self) -> bool:
+        return bool(self.gpus) and all(gpu.has_fp8 for gpu in self.gpus)
+
 
 _USUAL_LDS_BYTES = 64 * 1024
 

@@ -150,12 +150,11 @@ def _levers(
 
 def _smaller_formats(plan: Plan, settings: Settings, hardware: Hardware) -> Iterator[_Lever]:
     gpus, vllm = hardware.gpus, plan.backend == "vllm"
-    has_fp8 = gpus and all(gpu.has_fp8 for gpu in gpus)
     has_bitsandbytes = gpus and settings.load_format != "dummy"
     now = formats.find(plan.quantization).bytes_per_weight or math.inf
     for format in formats.FORMATS.values():
         lacking = (
-            (format.needs_fp8 and not has_fp8)
+            (format.needs_fp8 and not hardware.has_fp8)
             or (format.is_bitsandbytes and not has_bitsandbytes)
             or (format.needs_16_bits and plan.dtype == "float32")
         )

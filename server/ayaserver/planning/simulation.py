@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ayaserver.planning.speed import Speed
-from ayaserver.sizes import KV_BLOCK_TOKENS
+from ayaserver.sizes import KV_BLOCK_TOKENS, prefill_budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,7 @@ class _Simulation:
             self._replica.max_num_batched_tokens,
             self._replica.speed.tokens_beside_streams,
         )
-        budget = min(max(short - decodes, short // 2), most - decodes) if decodes else most
+        budget = prefill_budget(most, short if decodes else most, decodes)
         tokens, pairs, finished = 0, 0.0, 0
         while tokens < budget:
             if self._computed is None:

@@ -2,6 +2,7 @@
 
 from ayaserver.settings.engine_args import (
     engine_flags,
+    flags_with_values,
     refuse_vllm_args,
     tuning_notice,
     vllm_only_flags,
@@ -13,6 +14,7 @@ __all__ = [
     "Quantization",
     "Settings",
     "engine_flags",
+    "flags_with_values",
     "parse",
     "parse_log_settings",
     "refuse_vllm_args",

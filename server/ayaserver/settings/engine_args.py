@@ -54,7 +54,7 @@ VLLM_ONLY = {
 
 def check_unknown(command: str, settings: Settings) -> None:
     """Refuse now what cannot be meant for vLLM. The chosen backend judges the rest."""
-    names, unknown = flags_of(command), [flag for flag, _ in _flags(settings)]
+    names, unknown = flags_of(command), [flag for flag, _ in flags_with_values(settings)]
     typos = [each for each in unknown if get_close_matches(name_of(each), names, cutoff=_TYPO)]
     if wrong := unknown if command in ("doctor", "quantize", "compare") else typos:
         raise StartupError(f"{_describe(wrong, names)} See `ayaserver {command} --help`.")
@@ -63,12 +63,14 @@ def check_unknown(command: str, settings: Settings) -> None:
 
 
 def vllm_only_flags(settings: Settings) -> list[str]:
-    return [flag for flag, _ in _flags(settings) if _name(flag) in VLLM_ONLY]
+    return [flag for flag, _ in flags_with_values(settings) if _name(flag) in VLLM_ONLY]
 
 
 def engine_flags(settings: Settings) -> list[str]:
     """Those that the torch backend refuses."""
-    return [flag for flag, value in _flags(settings) if not _tunes(flag, value, settings)]
+    return [
+        flag for flag, value in flags_with_values(settings) if not _tunes(flag, value, settings)
+    ]
 
 
 def refuse_vllm_args(settings: Settings) -> None:
@@ -82,12 +84,12 @@ def refuse_vllm_args(settings: Settings) -> None:
 
 def tuning_notice(settings: Settings) -> str | None:
     """For the log of the torch backend, which has refused all other engine arguments."""
-    if flags := ", ".join(flag for flag, _ in _flags(settings)):
+    if flags := ", ".join(flag for flag, _ in flags_with_values(settings)):
         return f"The torch backend needs none of these flags, which only tune vLLM: {flags}."
     return None
 
 
-def _flags(settings: Settings) -> Iterator[tuple[str, str]]:
+def flags_with_values(settings: Settings) -> Iterator[tuple[str, str]]:
     """Each flag, and the word that may be its value. That may be secret, so never show it."""
     words = settings.vllm_args
     for word, following in zip(words, [*words[1:], ""], strict=False):

@@ -1,6 +1,6 @@
 """What a chat template is given, in the shapes that transformers' templates expect."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 # "role" and "content", and perhaps "name", "tool_calls", "tool_call_id" or "reasoning_content".
@@ -28,3 +28,12 @@ class Conversation:
 
 def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
+
+
+def told(conversation: Conversation, *texts: str) -> Conversation:
+    """With these paragraphs at the end of its system message."""
+    messages = list(conversation.messages)
+    if messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": ""})
+    messages[0] = messages[0] | {"content": paragraphs(messages[0]["content"], *texts)}
+    return replace(conversation, messages=messages)

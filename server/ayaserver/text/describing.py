@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ayaserver.text.conversation import Conversation, paragraphs
+from ayaserver.text.conversation import Conversation, told
 from ayaserver.text.dialects.dialect import as_json
 
 DOCUMENTS = "Answer with the help of these documents. Each line holds one, as JSON."
@@ -11,18 +11,10 @@ SCHEMA = "Write your answer as JSON that matches this schema, and follow its des
 
 def describe_documents(conversation: Conversation) -> Conversation:
     lines = "\n".join(map(as_json, conversation.documents))
-    return _told(replace(conversation, documents=[]), DOCUMENTS, lines)
+    return told(replace(conversation, documents=[]), DOCUMENTS, lines)
 
 
 def describe_schema(conversation: Conversation) -> Conversation:
     if not conversation.schema:
         return conversation
-    return _told(replace(conversation, schema=""), SCHEMA, conversation.schema)
-
-
-def _told(conversation: Conversation, *texts: str) -> Conversation:
-    messages = list(conversation.messages)
-    if messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": ""})
-    messages[0] = messages[0] | {"content": paragraphs(messages[0]["content"], *texts)}
-    return replace(conversation, messages=messages)
+    return told(replace(conversation, schema=""), SCHEMA, conversation.schema)

@@ -1,7 +1,6 @@
 """The engine process of `verify`. It serves as usual, and between requests it answers questions."""
 
 import logging
-import os
 import sys
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -11,12 +10,12 @@ import torch
 
 from ayaserver import logs
 from ayaserver.engine.core import Engine
+from ayaserver.engine.ending import ending_the_process
 from ayaserver.engine.loop import Loop
 from ayaserver.engine.starting.start import start_engine
-from ayaserver.errors import StartupError
 from ayaserver.grammars.pool import Pool
 from ayaserver.protocol.link import Link
-from ayaserver.protocol.messages import Failure, Message, Start, Trial, Trying
+from ayaserver.protocol.messages import Message, Start, Trial, Trying
 from ayaserver.verifying.peaks import Peaks
 from ayaserver.verifying.plain import plain_logprobs
 from ayaserver.verifying.questions import Answer, Facts, PlainLogprobs, Question, Repeats, Working
@@ -72,19 +71,13 @@ def main() -> None:
         return level != "error" or record.levelno >= logging.ERROR
 
     logs.log.addFilter(note_failed_trial)
-    try:
+    with ending_the_process(link):
         grammars, peaks = Pool.for_checkpoint(start.checkpoint), Peaks()
         engine, capacity = start_engine(start, lambda trial: link.send(Trying(trial)))
         peaks.watch(engine.runner.decoder.kernels)
         examiner = Examiner(engine, peaks, left_out, lambda: link.send(cast(Message, Working())))
         link.send(capacity)
         Loop(engine, start.checkpoint, _Inbox(link, examiner), link.send, grammars).run()
-    except StartupError as error:
-        link.send(Failure(str(error)))
-    except Exception as error:
-        logs.log.exception("The engine failed")
-        link.send(Failure(f"The engine failed with {type(error).__name__}: {error}"))
-    os._exit(1)  # a broken GPU context can hang the interpreter's clean-up
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from ayaserver.checks import Check
 from ayaserver.contract import Sampling
 from ayaserver.planning.measured import MeasuredSpeed
 from ayaserver.planning.speed import Rates, Speed, matrix_weights, read_bytes
+from ayaserver.tasks import cancelling
 from ayaserver.units import ITEMSIZE
 from ayaserver.verifying.session import Session
 
@@ -78,13 +79,9 @@ class _Streams:
 async def _streams(session: Session, count: int, length: int = 2) -> AsyncIterator[_Streams]:
     room = min(session.capacity.max_model_len, session.cache_tokens // count)
     streams = _Streams(session, count, length, room - length)
-    try:
+    async with cancelling(*streams.tasks):
         await streams.started()
         yield streams
-    finally:
-        for task in streams.tasks:
-            task.cancel()
-        await asyncio.wait(streams.tasks)
 
 
 async def measure_speed(session: Session, card: Rates, beside_streams: int) -> MeasuredSpeed:

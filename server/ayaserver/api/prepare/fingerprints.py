@@ -4,13 +4,12 @@ It leaves out names, paths, our version, and settings that change only speed or 
 """
 
 import hashlib
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from ayaserver.models.adapters import OWN_ADAPTER
-from ayaserver.settings import Settings
+from ayaserver.settings import Settings, flags_with_values
 from ayaserver.text.templates import read_template
 
 if TYPE_CHECKING:
@@ -41,9 +40,9 @@ def fingerprints(settings: Settings, checkpoint: "Checkpoint") -> dict[str, str]
 def _config_overrides(settings: Settings) -> list[str]:
     """Of vLLM's own arguments, those that edit config.json. The others tune or place it."""
     return [
-        word if "=" in word else f"{word}={following}"
-        for word, following in pairwise([*settings.vllm_args, ""])
-        if word.startswith(("--hf-overrides", "--hf_overrides"))
+        f"{flag}={value}"
+        for flag, value in flags_with_values(settings)
+        if flag.startswith(("--hf-overrides", "--hf_overrides"))
     ]
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from ayaserver.sizes import prefill_budget
+
 LEAST_EFFICIENCY = 0.94  # of a short step, against the best speed that was timed
 
 
@@ -20,7 +22,4 @@ class TokenBudget:
         return min((tokens for tokens in speeds if speeds[tokens] >= enough), default=self.most)
 
     def for_prefills(self, decodes: int, streaming: bool) -> int:
-        """Decodes count too, so that matmuls get a round size, but cannot crowd prompts out."""
-        if not streaming or self.short == self.most:
-            return self.most - decodes
-        return min(max(self.short - decodes, self.short // 2), self.most - decodes)
+        return prefill_budget(self.most, self.short if streaming else self.most, decodes)

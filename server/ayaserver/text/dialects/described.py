@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ayaserver.text.conversation import Conversation, TemplateMessage
+from ayaserver.text.conversation import Conversation, TemplateMessage, told
 from ayaserver.text.dialects.dialect import as_json
 from ayaserver.text.dialects.hermes import HERMES
 
@@ -30,12 +30,9 @@ def _fit(conversation: Conversation, _: str) -> Conversation:
         else:
             messages.append(plain)
         after_result = message["role"] == "tool"
-    if conversation.tools:
-        if messages[0]["role"] != "system":
-            messages.insert(0, {"role": "system", "content": ""})
-        lines = "\n".join(as_json(tool["function"]) for tool in conversation.tools)
-        messages[0] = _followed_by(messages[0], INSTRUCTIONS.replace("TOOLS", lines))
-    return replace(conversation, messages=messages, tools=[])
+    fitted = replace(conversation, messages=messages, tools=[])
+    lines = "\n".join(as_json(tool["function"]) for tool in conversation.tools)
+    return told(fitted, INSTRUCTIONS.replace("TOOLS", lines)) if lines else fitted
 
 
 def _as_text(message: TemplateMessage) -> TemplateMessage:
