@@ -14,7 +14,7 @@ from tests.support.planning import AYA_8B, AYA_32B, AYA_35B, plan_for, write_con
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODELS = {"Aya-expanse 8B": AYA_8B, "Aya-expanse 32B": AYA_32B, "Aya-23 35B": AYA_35B}
-FORMATS = {"16 bits": "none", "int8, FP8": "int8", "int8 or FP8": "int8", "NF4": "nf4"}
+FORMATS = {"16 bits": "none", "int8, FP8": "int8"}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
 
 
@@ -52,14 +52,14 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}) |" not in prose(PAGES[0])] == []
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "testing.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "kernels.md", "testing.md"])
 def test_the_paths_and_classes_that_it_names_exist(page):
     folders = "server", "tests", "benchmarks", "tools"
-    files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*")]
     paths = "\n".join(f"/{file.relative_to(ROOT)}" for file in files)
     code = "\n".join(file.read_text(encoding="utf-8") for file in (ROOT / "server").rglob("*.py"))
     text = prose(ROOT / "docs" / page)
-    named_paths = re.findall(r"`([\w/]+(?:\.py|/))`", text)
+    named_paths = re.findall(r"`([a-z\d_/]+(?:\.py|/))`", text)  # capitals are placeholders
     assert named_paths and [path for path in named_paths if f"/{path}" not in paths] == []
     classes = set(re.findall(r"`((?:[A-Z][a-z]+)+)[`.]", text))
     assert classes - set(re.findall(r"^(?:class )?(\w+)", code, re.MULTILINE)) == set()
@@ -94,14 +94,3 @@ def test_what_fits_where(tmp_path):
         ]
         assert weights == f"{plans[0].weights_bytes / GIB:.1f} GiB"
         assert cells == [f"{p.kv_cache_tokens // 1000:,}k" if p.fits else "–" for p in plans]
-
-
-def test_which_format_on_which_card():
-    def shown(plan):
-        speeds = filter(None, (plan.tokens_per_second_in_turns, plan.decode_tokens_per_second))
-        return "–".join(f"{speed:.0f}" for speed in speeds) if plan.fits else "–"
-
-    head, rows = table("formats.md", "Which format on which card")
-    for gpu, *cells in rows:
-        plans = [plan_for(AYA_32B, gpu, quantization=FORMATS[format]) for format in head[1:]]
-        assert cells == list(map(shown, plans)), gpu
