@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 import psutil
 
+from ayaserver.units import GIB
+
 log = logging.getLogger("ayaserver")
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
@@ -71,21 +73,21 @@ def stage(name: str) -> Iterator[dict[str, object]]:
         f"{name} done",
         stage=name,
         seconds=round(time.monotonic() - started, 2),
-        host_gib=round(_host_bytes() / 2**30, 2),
-        gpu_gib=round(_gpu_bytes() / 2**30, 2),
+        host_gib=round(host_bytes() / GIB, 2),
+        gpu_gib=round(_gpu_bytes() / GIB, 2),
         **fields,
     )
 
 
-def _host_bytes() -> int:
-    """Anonymous memory, which counts against a pod's limit while mapped files can be dropped."""
-    memory = psutil.Process().memory_info()
+def host_bytes(pid: int | None = None) -> int:
+    """A process's anonymous memory. It counts against a pod's limit, unlike mapped files."""
+    memory = psutil.Process(pid).memory_info()
     return memory.rss - memory.shared
 
 
 def _gpu_bytes() -> int:
     # Logging must neither import torch nor initialise a GPU.
     cuda = sys.modules.get("torch.cuda")
-    if not hasattr(cuda, "memory_reserved") or cuda is None or not cuda.is_initialized():
+    if cuda is None or not hasattr(cuda, "memory_reserved") or not cuda.is_initialized():
         return 0
     return sum(cuda.memory_reserved(index) for index in range(cuda.device_count()))

@@ -138,9 +138,9 @@ def test_the_largest_worker_goes_when_all_together_grow_too_much(monkeypatch):
     supervisor = supervising.Supervisor(None, "")
     supervisor._workers = dict.fromkeys([-1, -2, -3])
     sizes = {-1: 0.3, -2: 0.5, -3: 0.4}
-    monkeypatch.setattr(supervising, "_private_bytes", lambda p: sizes.get(p, 0) * wire.TOTAL_BYTES)
+    monkeypatch.setattr(supervising, "host_bytes", lambda p: sizes.get(p, 0) * wire.TOTAL_BYTES)
     monkeypatch.setattr(supervisor, "_end", lambda pid, _: supervisor._workers.pop(pid))
-    supervisor._hold_memory()
+    supervisor._limit_memory()
     assert list(supervisor._workers) == [-1, -3]
 
 

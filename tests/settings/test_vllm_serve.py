@@ -43,6 +43,52 @@ def test_all_that_kserves_template_can_pass():
     assert not settings_of("/m --disable-uvicorn-access-log").log_requests
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--port 9000",
+        "--port=9000",
+        "--enforce-eager",
+        "--no-enable-prefix-caching",
+        "--chat-template templates/chat.jinja",
+        "--enable-auto-tool-choice",
+        "--download-dir /cache/hub",
+        "--async-scheduling",
+        "--block-size 16",
+        "--backend vllm --seed 1",
+        "--lora-modules a=o/a b=o/b --dtype half",
+    ],
+)
+def test_the_model_may_follow_flags(flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "aya").mkdir()
+    (tmp_path / "aya/config.json").touch()
+    for model in ("Qwen/Qwen3-14B", "/mnt/aya", "aya"):
+        expected = settings_of(f"{model} {flags} --max-num-seqs 2")
+        assert settings_of(f"{flags} {model} --max-num-seqs 2") == expected
+
+
+def test_a_flags_own_value_is_not_taken_for_the_model():
+    for flags in ("--served-model-name a b/c", "--download-dir /a/b", "--tokenizer a/b"):
+        settings = settings_of(flags)
+        assert (settings.model_dir, settings.model_id) == ("/mnt/models", None)
+    with pytest.raises(StartupError, match="needs quotes"):
+        settings_of("--model_dir /my models/aya")
+
+
+def test_several_keys_are_taken_and_overridden_together(tmp_path):
+    (config := tmp_path / "vllm.yaml").write_text("api-key: [sesame1, sesame2]")
+    settings = settings_of(f"/m --config {config}", VLLM_API_KEY="sesame3")
+    assert settings.api_keys == ("sesame1", "sesame2") and "sesame" not in repr(settings)
+    assert settings_of(f"/m --config {config} --api-key sesame3").api_keys == ("sesame3",)
+
+
+@pytest.mark.parametrize("line", ["serve --api-key sesame a/b", "batch a/b --api-key sesame two"])
+def test_a_second_key_is_refused_where_it_could_be_a_model_or_would_go_unused(line):
+    with pytest.raises(StartupError, match="--api_keys_file"):
+        parse(line.split(), {})
+
+
 def test_https_moves_port_8080_only_as_kserve_does():
     https = "--port 8080 --ssl-certfile a --ssl-keyfile b"
     assert (settings_of(https).http_port, settings_of(f"/m {https}").http_port) == (8443, 8080)
@@ -77,7 +123,7 @@ def test_a_kv_connector_asks_for_vllm():
         ("--default-chat-template-kwargs {enable_thinking:false}", "quote it whole"),
         ("--override-generation-config.top_k", "needs a value"),
         ("--override-generation-config.a 1 --override-generation-config.a.b 2", "not an object"),
-        ("--api-key one two", "--api_keys_file"),
+        ("--api-key one 't w o'", "printable ASCII without spaces"),
         ("--model_id a/b", "Remove one"),
         ("--served-model-name a b --lora-modules b=/b", "the model's"),
         ("--allowed-origins example.org", "https://"),

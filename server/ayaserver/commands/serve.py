@@ -49,7 +49,7 @@ def run(settings: Settings) -> int:
 
 def idle_flags(settings: Settings, loopback_only: bool) -> Iterator[tuple[str, str]]:
     """Each flag that is set but needs another, with the reason."""
-    if settings.allowed_hosts and (settings.api_key or settings.api_keys_file or not loopback_only):
+    if settings.allowed_hosts and (settings.requires_key or not loopback_only):
         yield "allowed_hosts", "only a server on loopback without a key checks Host"
     if settings.enable_ssl_refresh and not settings.ssl_certfile:
         yield "enable_ssl_refresh", "without --ssl_certfile, HTTP is not encrypted"

@@ -14,7 +14,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 from llguidance import LLTokenizer
 
 from ayaserver.errors import StartupError
@@ -22,6 +21,7 @@ from ayaserver.grammars import wire
 from ayaserver.grammars.vocabulary import make_tokenizer
 from ayaserver.grammars.wire import Refusal
 from ayaserver.grammars.worker import work
+from ayaserver.logs import host_bytes
 from ayaserver.textfiles import read_text
 
 _WATCH_MILLISECONDS = 50
@@ -50,14 +50,14 @@ class Supervisor:
     def run(self) -> None:
         try:
             while self._serve():
-                self._bury()
-                self._hold_memory()
+                self._reap()
+                self._limit_memory()
         finally:
             for pid in list(self._workers):
                 self._end(pid)
 
     def _serve(self) -> bool:
-        """Wait briefly for the engine's next wish. Return whether it is still there."""
+        """Wait briefly for the engine to ask for a worker. Return whether it is still there."""
         events = select.poll()
         events.register(self._control, select.POLLIN)
         for connection in self._workers.values():
@@ -101,15 +101,15 @@ class Supervisor:
         finally:
             os._exit(status)
 
-    def _bury(self) -> None:
+    def _reap(self) -> None:
         while self._workers and (death := os.waitpid(-1, os.WNOHANG))[0]:
             code = os.waitstatus_to_exitcode(death[1])
             unknown = Refusal(f"Its process ended with status {code}", passing=True)
             _refuse(self._workers.pop(death[0]), _DEATHS.get(code, unknown))
 
-    def _hold_memory(self) -> None:
-        inherited = _private_bytes(os.getpid())
-        grown = {pid: max(0, _private_bytes(pid) - inherited) for pid in self._workers}
+    def _limit_memory(self) -> None:
+        inherited = host_bytes(os.getpid())
+        grown = {pid: max(0, host_bytes(pid) - inherited) for pid in self._workers}
         while sum(grown.values()) > wire.TOTAL_BYTES:
             del grown[largest := max(grown, key=grown.__getitem__)]
             self._end(largest, _CROWDED)
@@ -125,11 +125,6 @@ def _refuse(connection: socket.socket, refusal: Refusal | None) -> None:
         if refusal:
             connection.setblocking(False)
             wire.send(connection, refusal)
-
-
-def _private_bytes(pid: int) -> int:
-    memory = psutil.Process(pid).memory_info()
-    return memory.rss - memory.shared
 
 
 def _load(file: str, vocab_size: int, eos: int | None) -> LLTokenizer | Refusal:

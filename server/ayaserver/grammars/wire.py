@@ -65,7 +65,7 @@ class Done(Struct, tag=True):
 
 
 class Refusal(Struct, tag=True, frozen=True):
-    """The last word on a worker."""
+    """Why a worker has ended, or could not start. It is its last message."""
 
     problem: str
     passing: bool = False  # no fault of the grammar, so another try might go better
@@ -91,6 +91,6 @@ def receive(connection: socket.socket) -> Any:
     """The next message, or None if the other side has gone."""
     try:
         data = connection.recv(_MESSAGE_BYTES)
-    except ConnectionResetError:  # said once if it left a message unread, ahead of its last words
+    except ConnectionResetError:  # said once if it left a message unread, ahead of its last message
         data = connection.recv(_MESSAGE_BYTES)
     return _MESSAGES.decode(data) if data else None

@@ -38,6 +38,7 @@ class CommandLine(NamedTuple):
     model: str | None  # as typed, where it is named in vLLM's way
     givens: list[Given]
     others: list[str]  # flags that are not ours, with their values
+    other_api_keys: list[Given]  # the values of --api_key after its first
 
 
 def read_command_line(argv: Sequence[str], notify: Notify) -> CommandLine:
@@ -47,7 +48,10 @@ def read_command_line(argv: Sequence[str], notify: Notify) -> CommandLine:
     # argparse would take the value of an unknown flag for a positional argument.
     positional = list(takewhile(lambda word: not FLAG.fullmatch(word), words))
     command = _command(positional)
-    words = vllm_syntax.expand(words[len(positional) :])
+    words = words[len(positional) :]
+    if len(positional) == 1 and command in SECTIONS["model"]:
+        words = vllm_syntax.name_late_model(words)
+    words = vllm_syntax.expand(words)
     found, others = _parser(command).parse_known_args(list(respell(words)))
     if found.version:
         print(f"ayaserver {metadata.version('ayaserver')}")
@@ -65,7 +69,16 @@ def read_command_line(argv: Sequence[str], notify: Notify) -> CommandLine:
     givens = [
         _place(given) for given in givens if given.name != "model" or given.text == models[-1]
     ]
-    return CommandLine(command, models[-1] if models else None, givens, list(map(clean, others)))
+    keys = dict(found.flags).get("api_key", [])
+    # Without a model, a word that was meant as one would become a key.
+    if keys[1:] and (command == "batch" or not models):
+        raise StartupError(
+            f"{typed['api_key']} takes several keys only as in `ayaserver serve MODEL "
+            f"{typed['api_key']} KEY KEY`. Give one, or put them in an --api_keys_file."
+        )
+    other_keys = [Given("api_key", key, typed["api_key"]) for key in keys[1:]]
+    model = models[-1] if models else None
+    return CommandLine(command, model, givens, list(map(clean, others)), other_keys)
 
 
 def _place(given: Given) -> Given:
@@ -170,9 +183,7 @@ def _read_flag(
         texts = ["\n".join(texts)]
     if not texts or not texts[0]:
         raise StartupError(f"{typed} needs a value: {flag.help}.")
-    if texts[1:] and name == "api_key":
-        raise StartupError(f"{typed} takes one key. Put several in an --api_keys_file.")
-    if texts[1:]:
+    if texts[1:] and name != "api_key":
         extra = "word" if flag.secret else repr(texts[1])
         raise StartupError(
             f"Unexpected {extra} after {typed}. A command and its model come before the flags, "

@@ -264,6 +264,8 @@ class Settings:
 
     # Flags that are not ours, as typed. Their values may be secret.
     vllm_args: tuple[str, ...] = field(default=(), repr=False)
+    # As in vLLM, --api_key may have several values. These are those after the first.
+    other_api_keys: tuple[str, ...] = field(default=(), repr=False)
     # Triton reads its own variables. These are their values, for the checks of the machine.
     c_compiler: str | None = None
     triton_cache: str = "~/.triton/cache"
@@ -275,6 +277,14 @@ class Settings:
     @property
     def model_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((self.model_name, *self.model_aliases)))
+
+    @property
+    def api_keys(self) -> tuple[str, ...]:
+        return (self.api_key, *self.other_api_keys) if self.api_key else ()
+
+    @property
+    def requires_key(self) -> bool:
+        return bool(self.api_key or self.api_keys_file)
 
     @property
     def has_fp8_cache(self) -> bool:

@@ -33,6 +33,7 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[str, Setting
     settings = Settings(
         **{name: read(given) for name, given in chosen.items()},
         vllm_args=tuple(line.others),
+        other_api_keys=tuple(map(read, line.other_api_keys)),
         c_compiler=environ.get("CC") or None,
         triton_cache=environ.get("TRITON_CACHE_DIR")
         or f"{environ.get('TRITON_HOME') or '~'}/.triton/cache",
@@ -43,7 +44,7 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[str, Setting
         settings = replace(settings, http_port=8443)  # as KServe does, and vLLM does not
     check_unknown(command, settings)
     _check_together(command, settings)
-    if command == "serve" and not (settings.api_key or settings.api_keys_file):
+    if command == "serve" and not settings.requires_key:
         refuse_intended_key(environ)
     return command, settings
 
@@ -105,7 +106,7 @@ def _check_together(command: str, settings: Settings) -> None:
         )
     if bool(settings.ssl_certfile) != bool(settings.ssl_keyfile):
         raise StartupError("HTTPS needs both --ssl_certfile and --ssl_keyfile.")
-    if settings.enable_grpc and (settings.api_key or settings.api_keys_file):
+    if settings.enable_grpc and settings.requires_key:
         raise StartupError("gRPC would bypass the API key. Remove --enable_grpc, or the key.")
     if settings.enable_grpc and settings.grpc_port == settings.http_port:
         raise StartupError(f"--grpc_port and --http_port are both {settings.http_port}.")

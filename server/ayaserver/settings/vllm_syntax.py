@@ -1,6 +1,8 @@
-"""vLLM's shorthands, spelt out as plain flags: `--config FILE`, and `--flag.key VALUE` for JSON."""
+"""vLLM's shorthands, spelt out as plain flags: a late MODEL, `--config`, and `--flag.key`."""
 
 import json
+import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,13 +13,47 @@ import yaml
 
 from ayaserver import textfiles
 from ayaserver.errors import StartupError
+from ayaserver.settings.engine_args import LORA_ROOM, TUNING
 from ayaserver.settings.fields import FLAGS
-from ayaserver.settings.sources import NAMES
+from ayaserver.settings.other_servers import NO_EFFECT
+from ayaserver.settings.sources import NAMES, NEGATIONS
 from ayaserver.settings.spelling import FLAG, name_of
-from ayaserver.settings.values import json_object, path
+from ayaserver.settings.values import OF_SEVERAL, boolean, json_object, path
 
 _KEY = re.compile(r"[A-Za-z][\w.+-]*")
 _OBJECTS = {name for name, flag in FLAGS.items() if flag.read is json_object}
+# These are dropped with their values, which is no reason to drop a model that follows one.
+_TAKE_NO_PATH = {*TUNING, *LORA_ROOM, *NO_EFFECT} - {"download_dir", "log_config_file"}
+
+
+def name_late_model(words: list[str]) -> list[str]:
+    """Put `--model` before a word that looks like a model, and that no flag can take as a value."""
+    flags = [FLAG.fullmatch(word) for word in words]
+    if any(flag and name_of(flag[1]) in ("model", "model_dir", "model_id") for flag in flags):
+        return words
+    room = 0.0
+    for index, (word, flag) in enumerate(zip(words, flags, strict=True)):
+        if flag:
+            room = _most_paths(name_of(flag[1])) - (flag[2] is not None)
+        elif room <= 0 and _looks_like_model(word):
+            return [*words[:index], "--model", *words[index:]]
+        else:
+            room -= 1
+    return words
+
+
+def _most_paths(spelling: str) -> float:
+    """How many of the words after a flag may be its own, even if they look like a model."""
+    name = NAMES.get(spelling, spelling)
+    if not (flag := FLAGS.get(NEGATIONS.get(name, name))):
+        return name.removeprefix("no_") not in _TAKE_NO_PATH
+    if flag.read in OF_SEVERAL or spelling in ("served_model_name", "api_key"):
+        return math.inf
+    return flag.read is not boolean
+
+
+def _looks_like_model(word: str) -> bool:
+    return bool(re.fullmatch(r"[\w.~-]*/[\w./@+-]+", word)) or os.path.isfile(f"{word}/config.json")
 
 
 def expand(words: list[str]) -> list[str]:

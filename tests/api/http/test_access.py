@@ -213,3 +213,9 @@ def test_an_unknown_route_is_logged_and_counted(serve, caplog):
     metrics = client.get("/metrics")
     counts = {s.labels["status"]: s.value for s in samples(metrics, "ayaserver_requests_total")}
     assert (counts["404"], counts["405"]) == (2, 1) and "embed" not in metrics.text
+
+
+def test_each_value_of_the_key_flag_gets_in(serve):
+    client = serve(api_key="old", other_api_keys=("new",))
+    statuses = [ask(client, {"x-api-key": key}).status_code for key in ("old", "new", "old new")]
+    assert statuses == [200, 200, 401]

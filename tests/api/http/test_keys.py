@@ -31,7 +31,7 @@ def file(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_as_editors_save_it(file, encoding, newline):
     file.write_text(f"# José\n{LINES}", encoding, newline=newline)
-    keys = Keys("plain", str(file))
+    keys = Keys(["plain"], str(file))
     found = [keys.find(key) for key in (A, B, C, b"plain", b"chat", b"")]
     assert found == [("chat", -10), ("search", 0), ("nightly", 10), ("", None), None, None]
 
@@ -55,14 +55,14 @@ def test_a_file_as_editors_save_it(file, encoding, newline):
 def test_a_faulty_file_is_explained_without_its_keys(file, text, cause):
     file.write_text(text, "latin-1")
     with pytest.raises(StartupError, match=cause) as caught:
-        Keys(None, str(file))
+        Keys([], str(file))
     assert "sesame" not in str(caught.value)
 
 
 def test_a_file_is_reread_when_kubernetes_swaps_it(file, tmp_path):
     link = tmp_path / "link"
     link.symlink_to(file)
-    keys = Keys(None, str(link))
+    keys = Keys([], str(link))
     (tmp_path / "next").write_text("search:sk-ddddd")
     link.unlink()
     link.symlink_to(tmp_path / "next")
@@ -72,7 +72,7 @@ def test_a_file_is_reread_when_kubernetes_swaps_it(file, tmp_path):
 
 
 def test_only_keys_on_sound_lines_work(file, caplog):
-    keys = Keys(None, str(file))
+    keys = Keys([], str(file))
     file.write_text("half a li\nsearch:sk-bbbbb\nTODO: rotate\nnightly:sk-")
     found = [keys.find(key) for key in (A, B, C, b"rotate", b"sk-")]
     assert found == [None, ("search", 0), None, None, None]
@@ -84,7 +84,7 @@ def test_only_keys_on_sound_lines_work(file, caplog):
 def test_a_file_that_stays_missing_revokes_its_keys_until_it_is_back(file, monkeypatch, caplog):
     now = 0
     monkeypatch.setattr("ayaserver.api.http.keys.time", SimpleNamespace(monotonic=lambda: now))
-    keys = Keys("plain", str(file))
+    keys = Keys(["plain"], str(file))
     file.unlink()
     assert keys.find(B)
     now = 2

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from ayaserver import logs
@@ -21,8 +22,8 @@ _LINE = re.compile(r"([\w.@-]{1,64})\s*:\s*([!-~]+)(?:\s+([+-]?[0-9]{1,18}))?")
 class Keys:
     """Keys are looked up by their hashes, so the time taken tells nothing of them."""
 
-    def __init__(self, key: str | None, file: str | None) -> None:
-        self._unnamed = {_hash(key.encode()): UNNAMED} if key else {}
+    def __init__(self, unnamed: Iterable[str], file: str | None) -> None:
+        self._unnamed = {_hash(key.encode()): UNNAMED for key in unnamed}
         self._file = file
         self._named: dict[bytes, Caller] = {}
         self._version: object = None

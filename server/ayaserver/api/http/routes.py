@@ -32,11 +32,11 @@ def install(app: FastAPI, service: Service, *, loopback_only: bool = False) -> N
     for kind in (RequestError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, partial(_explain, service))
     settings = service.settings
-    key, file = settings.api_key, settings.api_keys_file
     # A request meets these from the last to the first.
     app.add_middleware(BodyGuard, service=service)
-    if key or file:
-        app.add_middleware(KeyGuard, service=service, keys=Keys(key, file))
+    if settings.requires_key:
+        keys = Keys(settings.api_keys, settings.api_keys_file)
+        app.add_middleware(KeyGuard, service=service, keys=keys)
     if settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -45,7 +45,7 @@ def install(app: FastAPI, service: Service, *, loopback_only: bool = False) -> N
             allow_headers=["*"],
             expose_headers=["*"],
         )
-    if not (key or file):
+    if not settings.requires_key:
         app.add_middleware(SiteGuard, service=service, loopback_only=loopback_only)
 
 

@@ -1,7 +1,6 @@
 """From our settings and plan to vLLM's command line, which is steadier than its classes."""
 
 import json
-import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -15,7 +14,7 @@ from ayaserver.errors import StartupError
 from ayaserver.formats.kv import VLLM_NAMES
 from ayaserver.logs import log
 from ayaserver.planning.plan import Plan
-from ayaserver.settings import Settings
+from ayaserver.settings import Settings, flags_with_values
 from ayaserver.units import GIB
 
 BYTES_PER_LOGIT = 10  # 16-bit logits, their float32 log-softmax, and one copy
@@ -43,12 +42,9 @@ RESERVED = {
 
 def passed_flags(settings: Settings) -> dict[str, str]:
     """The operator's own arguments for vLLM, in vLLM's spelling, each with its first value."""
-    words = [part for word in settings.vllm_args for part in _split_flag(word)]
-    return {
-        word.partition(".")[0].replace("_", "-"): value
-        for word, value in zip(words, [*words[1:], ""], strict=False)
-        if word.startswith("--")
-    }
+    heads = ((flag.partition(".")[0], value) for flag, value in flags_with_values(settings))
+    passed = {_LONG_NAMES.get(head, head).replace("_", "-"): value for head, value in heads}
+    return {flag: value for flag, value in passed.items() if flag.startswith("--")}
 
 
 def passed_number(settings: Settings, flag: str) -> int:
@@ -142,11 +138,6 @@ def _words(flags: dict[str, object]) -> Iterator[str]:
             yield from (flag, *value)
         else:
             yield flag if value is True else f"{flag}={value}"
-
-
-def _split_flag(word: str) -> list[str]:
-    word = re.sub(r"^-\w+", lambda short: _LONG_NAMES.get(short[0], short[0]), word)
-    return word.split("=", 1) if word.startswith("--") else [word]
 
 
 def _lookup(settings: Settings) -> dict[str, object]:

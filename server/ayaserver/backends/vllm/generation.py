@@ -3,8 +3,8 @@
 import itertools
 import math
 import secrets
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -65,18 +65,30 @@ class Generator:
     ) -> AsyncGenerator[Output, None]:
         """NaN before any output may come from another request's blocks, so it gets a second try."""
         may_retry = True
-        with _naming_the_field(sampling):
-            while True:
-                try:
-                    async with aclosing(self._attempt(request_id, prompt, sampling)) as outputs:
-                        async for output in outputs:
-                            may_retry = False
-                            yield output
-                    return
-                except _NotFiniteError:
-                    if not may_retry:
-                        raise
-                    may_retry, sampling = False, replace(sampling, cache_salt=secrets.token_hex())
+        while True:
+            try:
+                async with aclosing(self._attempt(request_id, prompt, sampling)) as outputs:
+                    async for output in outputs:
+                        may_retry = False
+                        yield output
+                return
+            except _NotFiniteError:
+                if not may_retry:
+                    raise
+                may_retry, sampling = False, replace(sampling, cache_salt=secrets.token_hex())
+            except RequestError as error:
+                error.param = error.param or self._field_to_blame(sampling)
+                raise
+
+    def _field_to_blame(self, sampling: Sampling) -> str:
+        """With speculation, vLLM refuses `logit_bias` and `min_p`. Labels are scored by a bias."""
+        suspects = {
+            "score_labels": sampling.labels,
+            "logit_bias": sampling.max_tokens and sampling.logit_bias,
+            "min_p": sampling.max_tokens and sampling.min_p,
+        }
+        speculates = self._engine.vllm_config.speculative_config is not None
+        return next((name for name, used in suspects.items() if used and speculates), "prompt")
 
     def _attempt(
         self, request_id: str, prompt: list[int], sampling: Sampling
@@ -172,21 +184,6 @@ class Generator:
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
         )
-
-
-@contextmanager
-def _naming_the_field(asked: Sampling) -> Iterator[None]:
-    """vLLM's lookup refuses two fields in one message, and scoring sets one of them itself."""
-    try:
-        yield
-    except RequestError as error:
-        if not error.param and "logit_bias" in str(error):
-            if asked.labels:
-                error.param = "score_labels"
-            elif asked.max_tokens:
-                error.param = "logit_bias" if asked.logit_bias else "min_p"
-        error.param = error.param or "prompt"
-        raise
 
 
 async def _only(make: Callable[[], Awaitable[Output]]) -> AsyncGenerator[Output, None]:

@@ -19,8 +19,8 @@ from ayaserver.grammars.wire import Owner, Source
 # vLLM cannot take a request out of a step that has begun. So one whose masks may be slow joins a
 # step only once it has them, and one that is late all the same fails.
 _SLOW_SECONDS = 0.15  # at worst, for all the sequences of one grammar
-_LAST_CALL_SECONDS = 0.3
-_OVERDUE = f"A step waited {_LAST_CALL_SECONDS} s for it. Simplify it, or lower 'n'"
+_DEADLINE_SECONDS = 0.3
+_OVERDUE = f"A step waited {_DEADLINE_SECONDS} s for it. Simplify it, or lower 'n'"
 
 
 class Grammars:
@@ -52,7 +52,7 @@ class Grammars:
 
     def masks(self, request_ids: list[str], drafts: list[Sequence[int]]) -> np.ndarray:
         states = [self._states[each] for each in request_ids]
-        masks = self._fill(states, drafts, _LAST_CALL_SECONDS)
+        masks = self._fill(states, drafts, _DEADLINE_SECONDS)
         for state in states:
             if not state.answered:
                 state.give_up(_OVERDUE)

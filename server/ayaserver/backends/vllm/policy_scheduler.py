@@ -75,7 +75,7 @@ class PolicyScheduler:
                 break
             self._clear_the_step_for(sequence, running, chosen)
             if sequence.request.request_id in vllm.lacked_blocks:
-                # Only vLLM knows how many it needs, so one sequence gives way in each step.
+                # Only vLLM knows how many it needs, so one sequence is preempted in each step.
                 self._make_room(sequence, running, chosen)
                 return [*chosen, sequence]  # nobody may pass it
             tokens += vllm.uncached_tokens(sequence.request)

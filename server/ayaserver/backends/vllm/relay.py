@@ -14,19 +14,15 @@ from ayaserver.logs import log
 from ayaserver.protocol.link import Link
 from ayaserver.protocol.messages import HEARTBEAT_SECONDS, Cancel, Failure, Submit, Update
 
-BEATS_PER_ROLL_CALL = 40
+_BEATS_PER_HEALTH_CHECK = 40
 
 
 class Relay:
     def __init__(
         self, engine: Any, generator: Generator, collector: StatsCollector, front: Link
     ) -> None:
-        self._engine, self._generator, self._collector, self._front = (
-            engine,
-            generator,
-            collector,
-            front,
-        )
+        self._engine, self._generator = engine, generator
+        self._collector, self._front = collector, front
         self._loop = asyncio.get_running_loop()
         self._requests: dict[str, asyncio.Task[None]] = {}
         self._unsent: list[tuple[str, Output | Failure]] = []
@@ -46,12 +42,12 @@ class Relay:
         several_nodes = self._engine.vllm_config.parallel_config.nnodes > 1
         for beat in itertools.count():
             await self._engine.is_sleeping()  # the engine answers this between steps
-            if several_nodes and not self._requests and beat % BEATS_PER_ROLL_CALL == 0:
-                await self._call_roll()
+            if several_nodes and not self._requests and beat % _BEATS_PER_HEALTH_CHECK == 0:
+                await self._check_workers()
             self._flush()
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def _call_roll(self) -> None:
+    async def _check_workers(self) -> None:
         """vLLM watches only the workers of this node."""
         message = "A worker does not answer. See the logs of the other nodes."
         warning = self._loop.call_later(5, log.warning, message)

@@ -32,7 +32,7 @@ def work_for_first_node(words: list[str], options: Namespace, front: Link) -> No
 
 
 def _end_with(first: tuple[str, int], front: Link) -> None:
-    """vLLM's workers would wait for ever for a node 0 that has gone, and never join its heir."""
+    """vLLM's workers would wait for ever for a node 0 that has gone, and never join a new one."""
     while True:
         try:
             connection = socket.create_connection(first)
