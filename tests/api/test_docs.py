@@ -1,4 +1,8 @@
+import re
 from pathlib import Path
+
+from openai.types import completion_create_params as completions
+from openai.types.chat import completion_create_params as chats
 
 from ayaserver.api import limits
 from ayaserver.api.anthropic.messages import MessagesBody
@@ -15,8 +19,15 @@ PAGE = (DOCS / "api.md").read_text()
 
 
 def test_every_field_is_on_the_page():
-    names = {*FIELDS[CHAT], *FIELDS[PREDICT]}
-    assert {name for name in names | KNOWN | TAGS if f"`{name}`" not in PAGE} == set()
+    names = {*FIELDS[CHAT], *FIELDS[PREDICT], *TAGS}
+    for openai in (completions, chats):  # those that we refuse too
+        names.update(openai.CompletionCreateParamsBase.__annotations__)
+    assert {name for name in names if f"`{name}`" not in PAGE} == set()
+
+
+def test_what_the_page_calls_unimplemented_is_refused():
+    listed = re.findall(r"`(\w+)`", PAGE.partition("not implemented:")[2].partition("\n\n")[0])
+    assert listed and set(listed) <= KNOWN - {*FIELDS[CHAT], *FIELDS[PREDICT]}
 
 
 def test_the_other_apis_fields_are_on_their_pages():
