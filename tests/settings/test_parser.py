@@ -115,6 +115,8 @@ def test_a_pods_variables_do_not_stop_doctor():
         ("--max_num_seqs 1.5", "whole number"),
         ("--max_model_len inf", "positive"),
         ("--max_model_len -5", "positive"),
+        ("plan --input_tokens auto", "is 'auto', but must be a positive whole number of tokens."),
+        ("plan --shared_tokens -1", "--shared_tokens is '-1'"),
         ("--gpu_memory_utilization 90", "at most 1"),
         ("--gpu_memory_utilization nan", "at most 1"),
         ("--dtype int8", "auto, float16, bfloat16, float32"),

@@ -154,18 +154,20 @@ class Settings:
         "memory", "auto", values.path_or("auto"),
         "auto, or a map from modules to devices: inline JSON, or a JSON or YAML file")
     max_model_len: int | None = _flag(
-        "memory", None, values.tokens, "most tokens in a prompt plus its answer; else the model's")
+        "memory", None, values.tokens_or_auto,
+        "most tokens in a prompt plus its answer; else the model's")
     allow_long_max_model_len: bool = _flag(
         "memory", False, boolean, "let --max_model_len pass the limit in the model's config")
     max_num_seqs: int = _flag(
         "engine", 128, whole(1, 4096), "most sequences decoded at once")
     max_num_batched_tokens: int | None = _flag(
-        "engine", None, values.tokens,
+        "engine", None, values.tokens_or_auto,
         "most tokens in one step; else 8192 on a GPU, or fewer beside streams, and 512 on a CPU")
     gpu_memory_utilization: float = _flag(
         "memory", 0.92, values.fraction, "share of each card's memory to use")
     kv_cache_tokens: int | None = _flag(
-        "engine", None, values.tokens, "size of the KV cache; else what the plan leaves for it")
+        "engine", None, values.tokens_or_auto,
+        "size of the KV cache; else what the plan leaves for it")
     kv_cache_dtype: str = _flag(
         "memory", "auto", str.lower,
         "auto for the type of --dtype; int8 or fp8; or another of vLLM's types, for its backend")

@@ -45,19 +45,24 @@ def whole(least: int, most: int = 2**31 - 1) -> Reader:
     return read
 
 
-def tokens(text: str) -> int | None:
-    """A count of tokens. As in vLLM, k is 1000, K is 1024, and -1 means auto."""
-    if text.lower() in ("auto", "-1"):
-        return None
+def tokens(text: str) -> int:
+    """A count of tokens. As in vLLM, k is 1000 and K is 1024."""
     unit = {"k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}.get(text[-1])
     number = round(_number(text[:-1]) * unit, 6) if unit else _number(text)
     if not (1 <= number < 2**31 and number.is_integer()):
-        raise ValueError("a positive whole number of tokens, or auto")
+        raise ValueError("a positive whole number of tokens")
     return int(number)
 
 
+def tokens_or_auto(text: str) -> int | None:
+    try:
+        return None if text.lower() in ("auto", "-1") else tokens(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or auto") from None
+
+
 def tokens_or_zero(text: str) -> int:
-    return 0 if _number(text) == 0 else tokens(text) or 0
+    return 0 if _number(text) == 0 else tokens(text)
 
 
 def rate(text: str) -> float:
