@@ -7,6 +7,7 @@ from typing import get_args
 import pytest
 import yaml
 
+from ayaserver.settings.engine_args import VLLM_ONLY
 from ayaserver.settings.fields import Quantization, SavedQuantization
 from tests.deploy import chart
 from tests.deploy.chart import CHART, CPU, MODES, PRESETS, container, predictor, render
@@ -162,8 +163,10 @@ def test_memory_holds_whatever_stays_on_the_host():
     assert memory(model={"downloader": "kserve"}) < memory()
     assert memory(server={"backend": "vllm", "quantization": "nf4"}) > memory()
     assert memory(server={"quantization": "fp8"}) == memory()
-    for name in ("fp8", "compressed-tensors"):
-        assert memory(server={"quantization": name}, extraArgs=["--cpu-offload-gb=4"]) > memory()
+    assert memory(server={"quantization": "fp8"}, extraArgs=["--block-size=64"]) == memory()
+    for name in (*VLLM_ONLY, "pipeline_parallel_size", "pp"):
+        flag = f"--{name.replace('_', '-')}" if len(name) > 2 else f"-{name}"
+        assert memory(extraArgs=[flag, "2"]) > memory(), flag
     assert memory(server={"deviceMap": {"model": "cpu"}}) > 61
     assert memory(gpu={"count": 0}) > 2 * 61
 

@@ -20,8 +20,9 @@
 {{- $gpus := int .Values.gpu.count }}
 {{- /* Weights stream to the cards, so the host holds the libraries and a few tensors. */}}
 {{- $memory := add 10 (div $size 8) (mul 2 $gpus) }}
-{{- /* With these formats, any flag of vLLM's own chooses it. */}}
-{{- $mayBeVllm := and .Values.extraArgs (eq .Values.server.backend "auto") (has .Values.server.quantization (list "fp8" "awq" "gptq" "compressed-tensors")) }}
+{{- /* The server also chooses vLLM for these flags. */}}
+{{- $forVllm := "(?i)(kv[-_](transfer|events|offloading)|speculative[-_]config|pipeline[-_]parallel|\"-(pp|sc)\\b)" }}
+{{- $mayBeVllm := and (eq .Values.server.backend "auto") (regexMatch $forVllm (toJson (list .Values.extraArgs .Values.env))) }}
 {{- if eq $gpus 0 }}
   {{- /* A CPU may widen 16-bit weights to float32, and holds the KV cache too. */}}
   {{- $memory = add 4 (mul 2 $size) }}
