@@ -280,6 +280,14 @@ def test_a_set_has_each_item_once(dialect, stream):
         ({"type": "integer", "exclusiveMinimum": 1, "exclusiveMaximum": 2}, "exclusiveMinimum"),
         ({"type": "number", "minimum": 1, "maximum": 2, "multipleOf": 5}, "minimum"),
         ({"type": "array", "minItems": 5, "maxItems": 1}, "minItems"),
+        ({"type": "array", "items": "string"}, "items"),
+        ({"type": "array", "prefixItems": ["string"]}, "prefixItems"),
+        ({"type": "object", "properties": {"a": "string"}}, "properties"),
+        ({"type": "object", "required": True}, "required"),
+        ({"type": "object", "additionalProperties": "no"}, "additionalProperties"),
+        ({"type": "array", "items": {"anyOf": ["string", "null"]}}, "anyOf"),
+        ({"type": "array", "items": {"type": "string", "pattern": 5}}, "pattern"),
+        ({"type": "number", "multipleOf": "2"}, "multipleOf"),
     ],
 )
 def test_a_refusal_names_the_tool_the_property_and_the_keyword(dialect, part, keyword):

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from fractions import Fraction
 from itertools import product
 from math import ceil, floor
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from ayaserver.text.schemas import walk
 from ayaserver.text.schemas.rewrite import KeywordError
@@ -17,6 +19,28 @@ _RANGES = (
     *((f"min{what}", f"max{what}") for what in ("Length", "Items", "Properties")),
 )
 _SUSPECTS = 5
+
+_Part = dict[str, Any] | bool
+_FILLED = msgspec.Meta(min_length=1)
+_A_SCHEMA = 'a schema, such as {"type": "string"}'
+# The type that each keyword's value must have, and how to say it.
+_SHAPES: dict[str, tuple[Any, str]] = {
+    "type": (str | Annotated[list[str], _FILLED], "the name of a type, or a list of them"),
+    "items": (_Part | list[_Part], _A_SCHEMA),
+    "prefixItems": (list[_Part], "a list of schemas"),
+    "required": (list[str] | None, "a list of names"),
+    "multipleOf": (float, "a number"),
+    **dict.fromkeys(("pattern", "$ref"), (str, "a text")),
+    **dict.fromkeys(("additionalProperties", "additionalItems"), (_Part, _A_SCHEMA)),
+    **dict.fromkeys(
+        ("anyOf", "oneOf", "allOf"),
+        (Annotated[list[_Part], _FILLED], "a list of one or more schemas"),
+    ),
+    **dict.fromkeys(
+        ("properties", "patternProperties", "$defs", "definitions"),
+        (dict[str, _Part] | None, f"an object in which each value is {_A_SCHEMA}"),
+    ),
+}
 
 
 def _is_mistyped(part: Schema, keyword: str) -> bool:
@@ -80,4 +104,15 @@ def blamed(problem: str, schema: Schema) -> KeywordError | None:
                 advice = "No value fits both it and the keywords beside it"
                 suspects = " or ".join(dict.fromkeys(places[:_SUSPECTS]))
                 return KeywordError(suspects, keyword, advice if sign == _NO_VALUE else problem)
+    return _malformed(parts) if re.search(f"must be|^Expected|{_NO_VALUE}", problem) else None
+
+
+def _malformed(parts: list[tuple[str, Schema]]) -> KeywordError | None:
+    for place, part in parts:
+        for keyword in (each for each in part if each in _SHAPES):
+            kind, expected = _SHAPES[keyword]
+            try:
+                msgspec.convert(part[keyword], kind)
+            except msgspec.ValidationError:
+                return KeywordError(place, keyword, f"It must be {expected}")
     return None
