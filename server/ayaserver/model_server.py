@@ -37,7 +37,7 @@ from ayaserver.settings import Settings
 from ayaserver.tasks import cancel
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
-_FLUSH_SECONDS = 2.0  # for last words to reach clients once the engine has gone
+_FLUSH_SECONDS = 2.0  # for the last replies to reach clients once the engine has gone
 
 # KServe's own handlers for these log a traceback, which would mean one for every early probe.
 _STATUS_OF = {
@@ -90,7 +90,7 @@ class Server(kserve.ModelServer):
         # KServe's OpenAI layer, which we do not use, would spend many seconds importing vLLM.
         sys.modules["kserve.protocol.rest.openai.config"] = None  # type: ignore[assignment]
         logging.getLogger("uvicorn.access").propagate = False  # the API logs each request itself
-        logging.getLogger("uvicorn.error").addFilter(_is_news)
+        logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
         warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe uses it
         address = ip_address(self._listener.getsockname()[0])
         routes.install(app, self._service, loopback_only=address.is_loopback)
@@ -207,7 +207,7 @@ class _Threads(ThreadPoolExecutor):
         super().shutdown(wait=False, cancel_futures=True)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """uvicorn logs errors for requests that were cut short, whose own lines say why."""
     cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
     known = ("graceful shutdown", "without completing response", "Invalid HTTP request")

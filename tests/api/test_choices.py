@@ -17,9 +17,11 @@ CHAT = [{"role": "user", "content": "b"}]
 A, B = sentencepiece_like().convert_tokens_to_ids(["▁a", "b"])
 
 
-def answer(pretrained, token_ids, **fields):
+def answer(pretrained, token_ids, adapters_own=None, **fields):
     """The one delta of a choice whose backend answers `token_ids`."""
     tokenizer = Tokenizer(pretrained)
+    if adapters_own:
+        tokenizer.of_adapters[""] = Tokenizer(adapters_own)
     model = ServedModel(
         tokenizer=tokenizer,
         vocab_size=300,
@@ -27,7 +29,7 @@ def answer(pretrained, token_ids, **fields):
         eos_token_ids=(),
         reads_predictions=False,
     )
-    choice = Choice(job_for(model, fields), 0, tokenizer.vocabulary)
+    choice = Choice(job_for(model, fields), 0)
 
     async def generate(request_id, prompt, sampling):
         scores = [Logprobs(-1.0, [])] * (len(prompt) - 1)
@@ -64,3 +66,13 @@ def test_bos_takes_no_room_in_a_prompt_that_the_tokenizer_normalises():
     delta = answer(cohere_like(), [], prompt="Cafe\u0301", echo=True, logprobs=0)
     assert delta.text == "Cafe\u0301"
     assert [entry.offset for entry in delta.scored] == [0, 0, 1, 2, 3, 3]
+
+
+def test_the_markers_of_an_adapters_own_template_stay_out_of_its_answer():
+    base, tuned = sentencepiece_like(), sentencepiece_like()
+    for each in (base, tuned):
+        each.add_tokens(["<end_of_turn>"])
+    tuned.chat_template = "{{ messages[0].content }}<end_of_turn>"
+    token_ids = [B, base.convert_tokens_to_ids("<end_of_turn>")]
+    assert answer(base, token_ids, messages=CHAT).text == "b<end_of_turn>"
+    assert answer(base, token_ids, tuned, messages=CHAT).text == "b"

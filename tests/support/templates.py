@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ayaserver.api.formats import CHAT
-from ayaserver.api.prepare.jobs import prompt_tokens
+from ayaserver.api.prepare.jobs import tokenize
 from ayaserver.api.prepare.served import ServedModel
 from ayaserver.text.tokenizer import Tokenizer
 from tests.support.dialects import TEMPLATES, speaking, with_template
@@ -63,7 +63,7 @@ def served(pretrained):
 
 def ours(pretrained, messages, **fields):
     request, _ = CHAT.read({"messages": messages, **fields})
-    return prompt_tokens(request, served(pretrained))
+    return tokenize(request, served(pretrained))[0]
 
 
 def theirs(pretrained, messages, **fields):

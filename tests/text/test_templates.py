@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerFast
 
 from ayaserver.api.callers import UNNAMED
 from ayaserver.api.formats import CHAT
-from ayaserver.api.prepare.jobs import make_job, prompt_tokens
+from ayaserver.api.prepare.jobs import make_job, tokenize
 from ayaserver.api.prepare.sampling import Owner
 from ayaserver.errors import StartupError
 from ayaserver.settings import Settings, parse
@@ -308,12 +308,12 @@ def test_an_adapter_uses_its_own_template_and_end_token(tmp_path):
     assert pretrained.decode(prompt.token_ids) == "Q: Is it raining?<|USER_TOKEN|>"
     assert prompt.token_ids[-1] in sampling.stop_token_ids
     named, _ = CHAT.read({"messages": QUESTION, "model": "tuned"})
-    assert prompt_tokens(named, both) == prompt.token_ids
-    assert prompt_tokens(request, both) == theirs(pretrained, QUESTION)
+    assert tokenize(named, both)[0] == prompt.token_ids
+    assert tokenize(request, both)[0] == theirs(pretrained, QUESTION)
 
     (tmp_path / "own.jinja").write_text("{{ messages[0].content }}")
     flagged = with_adapter(tmp_path, "{{ messages }}", chat_template=str(tmp_path / "own.jinja"))
-    assert pretrained.decode(prompt_tokens(named, flagged)) == "Is it raining?"
+    assert pretrained.decode(tokenize(named, flagged)[0]) == "Is it raining?"
 
 
 def test_an_adapters_broken_template_stops_the_start(tmp_path):

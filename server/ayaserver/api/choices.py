@@ -17,7 +17,7 @@ from ayaserver.errors import GenerationError, RequestError
 from ayaserver.metrics import Metrics
 from ayaserver.tasks import cancelling
 from ayaserver.text.answer import AnswerReader, Form
-from ayaserver.text.decoding import Detokenizer, Vocabulary
+from ayaserver.text.decoding import Detokenizer
 from ayaserver.text.echo import echo
 from ayaserver.text.thinking import Thinking
 
@@ -25,7 +25,7 @@ from ayaserver.text.thinking import Thinking
 class Choice:
     """One answer, from the backend's first output to its finish reason."""
 
-    def __init__(self, job: Job, index: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, job: Job, index: int) -> None:
         request, form = job.request, job.answer.form
         self.index = index
         self.prompt, self.sampling = job.sequences[index]
@@ -33,9 +33,9 @@ class Choice:
         self.first_output_at: float | None = None
         self.submitted_at = self.started_at = 0.0  # into the engine's queue, and out of it
         self.finish_reason: FinishReason | None = None
-        self._job, self._form, self._vocabulary = job, form, vocabulary
+        self._job, self._form = job, form
         skip_special = request.skip_special_tokens
-        self._decoder = Detokenizer(vocabulary, skip_special, job.new_text, form.marker_ids)
+        self._decoder = Detokenizer(job.vocabulary, skip_special, job.new_text, form.marker_ids)
         self._reader = AnswerReader(form)
         self._echo = request.echo
         self._length = 0
@@ -194,7 +194,7 @@ class Choice:
         self._echo = False
         token_ids, text = self.prompt.token_ids, self.prompt.text
         if text is None or scored is not None:
-            text, starts = echo(self._vocabulary, token_ids, text)
+            text, starts = echo(self._job.vocabulary, token_ids, text)
             if scored is not None:
                 scored += map(Scored, token_ids, starts, [None, *(output.prompt_logprobs or ())])
         self._length = len(text)

@@ -12,7 +12,7 @@ from ayaserver.api.prepare.jobs import Job
 from ayaserver.errors import EngineDeadError, EngineStoppedError, GenerationError, RequestError
 
 CLIENT_LEFT = 499  # nginx's status for it; only the log and the metrics see it
-_STRAYED = (401, 403, 404, 405)  # the line then helps to find the client
+_MISDIRECTED = (401, 403, 404, 405)  # the line then helps to find the client
 # For the routes that reach us through KServe, without their headers.
 CLIENT_ID: ContextVar[str | None] = ContextVar("client_id", default=None)
 
@@ -101,6 +101,6 @@ class Record:
             "seconds": round(now - self.arrived, 3),
             "ignored_fields": self.ignored or None,
         }
-        if self.status in _STRAYED:
+        if self.status in _MISDIRECTED:
             fields |= {"method": self.method or None, "user_agent": self.user_agent or None}
         return {name: value for name, value in fields.items() if value is not None}

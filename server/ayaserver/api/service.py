@@ -131,13 +131,12 @@ class Service:
             executor = executors.for_prompt(request, executor)
             job = await executors.run(executor, make_job, request, self.model, owner)
         record.priority = record.caller.priority(request.priority)
-        vocabulary = self.model.tokenizer.vocabulary
-        choices = [Choice(job, index, vocabulary) for index in range(len(job.sequences))]
+        choices = [Choice(job, index) for index in range(len(job.sequences))]
         context = ReplyContext(
             id=record.id,
             model=name,
             sampling=choices[0].sampling,
-            vocabulary=vocabulary,
+            vocabulary=job.vocabulary,
             usage=partial(usage, job, choices),
             system_fingerprint=self.fingerprints[name],
         )

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import msgspec
+
 from ayaserver.api.deltas import Delta, Usage
 from ayaserver.api.request import Request
 from ayaserver.contract import Sampling
@@ -51,3 +53,12 @@ class WireFormat:
     # The writer comes from the reader, since a body also says how its reply is to be written.
     read: Callable[[dict[str, Any]], tuple[Request, MakeWriter]]
     error_body: Callable[[RequestError], dict[str, Any]]
+
+
+def json_line(value: object) -> bytes:
+    """JSON that is one line also to `str.splitlines`, which knows more line ends than JSON does."""
+    data = msgspec.json.encode(value)
+    if not data.isascii():
+        for separator in "\x85\u2028\u2029":
+            data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return data

@@ -82,18 +82,14 @@ class Remote:
         self._down_since: float | None = None
 
     async def models(self) -> Models:
-        retrying = AsyncRetrying(
-            retry=retry_if_result(lambda reply: reply.is_put_off),
-            wait=self._pause,
-            before_sleep=_log_first_pause,
-        )
+        retrying = self._retrying(lambda reply: reply.is_put_off)
         reply: _Reply = await retrying(self._list_models)
         if reply.status == 401:
             raise self._fatal(reply.body, _GIVE_KEY)
         return Models.listed(reply.body.get("data", []))
 
     async def start(self) -> None:
-        """The server has."""
+        """The server is running already."""
 
     async def answer(self, line: Line) -> tuple[int, Any]:
         reply: _Reply = await retried(self._deliver, line, msgspec.json.encode(line.body))
@@ -111,11 +107,7 @@ class Remote:
 
     async def _deliver(self, line: Line, data: bytes) -> _Reply:
         """A line that is put off queues again. Only the last one open pauses, for all of them."""
-        retrying = AsyncRetrying(
-            retry=retry_if_result(lambda reply: reply.is_put_off and self._window.open == 1),
-            wait=self._pause,
-            before_sleep=_log_first_pause,
-        )
+        retrying = self._retrying(lambda reply: reply.is_put_off and self._window.open == 1)
         while True:
             async with self._window.place():
                 reply: _Reply = await retrying(self._try, line, data)
@@ -141,6 +133,10 @@ class Remote:
         self._down_since = (self._down_since or now) if reply.is_outage else None
         if self._down_since and now - self._down_since > self._patience:
             raise self._fatal(reply.body, "Check the server, then start again to resume.")
+
+    def _retrying(self, should_wait: Callable[[_Reply], bool]) -> AsyncRetrying:
+        retry = retry_if_result(should_wait)
+        return AsyncRetrying(retry=retry, wait=self._pause, before_sleep=_log_first_pause)
 
     def _pause(self, state: RetryCallState) -> float:
         growing = wait_exponential(multiplier=0.5, max=min(LONGEST_PAUSE, self._patience / 4))

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from ayaserver.api.wire import json_line
 from ayaserver.batch.digests import digest
 from ayaserver.batch.lines import Line
 from ayaserver.batch.output import OutputFile
@@ -128,10 +129,7 @@ class ResultFile:
         }
         fields: dict[str, Any] = {"id": f"batch_req_{line.digests[0]:020x}"}
         fields |= {"custom_id": line.custom_id, "response": response, "error": error, **of_model}
-        data = msgspec.json.encode(fields)
-        for separator in "\x85\u2028\u2029":  # `str.splitlines` takes these for line ends
-            data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
-        self.file.append(data + b"\n")
+        self.file.append(json_line(fields) + b"\n")
         result = _Result(**fields)
         self._current.add(result.key)
         self.written += 1

@@ -38,23 +38,17 @@ class Vocabulary:
         """`template` is the source of the chat templates, which shows what marks a turn."""
         added = tokenizer.get_added_tokens_decoder()
         self.special = frozenset(token for token, entry in added.items() if entry.special)
-        self.skipped = self.special | {  # by `skip_special_tokens`
-            token for token, entry in added.items() if _is_turn_marker(entry.content, template)
-        }
-        self.markers = (
-            self.special
-            | {  # which a grammar never takes for their text
-                token
-                for token, entry in added.items()
-                if entry.content[:1] + entry.content[-1:] == "<>"
-            }
-        )
+        names = {token: entry.content for token, entry in added.items()}
+        # `skip_special_tokens` leaves these out.
+        self.skipped = self.special | {t for t in names if _is_turn_marker(names[t], template)}
+        # A grammar never takes these for their text.
+        self.markers = self.special | {t for t in names if names[t][:1] + names[t][-1:] == "<>"}
         self._decode = tokenizer.decoder.decode if tokenizer.decoder else " ".join
         self._name = tokenizer.id_to_token
         self._byte_level = self._decode(["a", "Ġb"]) == "a b"
         # SentencePiece puts a space before a text's first word, which is no part of the text.
         self.adds_space = self._decode(["▁a"]) == "a"
-        self._pieces = {token: entry.content.encode() for token, entry in added.items()}
+        self._pieces = {token: name.encode() for token, name in names.items()}
         self._printables: dict[int, str] = {}
 
     def piece(self, token: int) -> bytes:

@@ -192,6 +192,7 @@ def test_unknown_fields_are_reported():
         ({"messages": HELLO, "top_logprobs": 2}, "top_logprobs", "needs 'logprobs'"),
         ({"messages": HELLO, "max_tokens": 0}, "max_tokens", "at least 1"),
         ({"messages": [{"role": "User", "content": ""}]}, "messages[0].role", "expected system"),
+        ({"prompt": "a", "prediction": {"type": "text"}}, "prediction.type", "expected content"),
         ({"messages": [{"role": "user"}]}, "messages[0].content", "is required"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},

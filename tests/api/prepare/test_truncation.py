@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from ayaserver.api.openai.tokens import read_tokenize
-from ayaserver.api.prepare.jobs import prompt_tokens, without_effect
+from ayaserver.api.prepare.jobs import tokenize
 from ayaserver.errors import RequestError
 from ayaserver.text.conversation import Conversation
 from ayaserver.text.decoding import Detokenizer
@@ -146,6 +146,6 @@ def test_labels_that_do_not_fit_are_not_blamed_on_max_tokens(model, fields):
 def test_tokenize_cuts_and_reports_as_an_answer_would(model, fields):
     body = {"prompt": "x" * 60} | fields
     request, write = read_tokenize(body)
-    reply, ignored = write(prompt_tokens(request, model), model), without_effect(request, model)
-    assert json.loads(reply)["tokens"] == tokens(model, **body)
+    token_ids, ignored = tokenize(request, model)
+    assert json.loads(write(token_ids, model))["tokens"] == tokens(model, **body)
     assert ignored == job(model, **body).ignored

@@ -18,12 +18,12 @@ _PROBES = re.compile(
     r"/|/metrics|/health|/openai/health|/v2/health/(live|ready)"
     r"|/v1/models/.+|/v2/models/.+/ready"
 )
-_STRANGER = "ayaserver.stranger"
+_UNAUTHENTICATED = "ayaserver.unauthenticated"
 
 
-def is_stranger(scope: Scope) -> bool:
+def is_unauthenticated(scope: Scope) -> bool:
     """Whether the server has keys, and this request, to an open route, has none of them."""
-    return _STRANGER in scope
+    return _UNAUTHENTICATED in scope
 
 
 class KeyGuard:
@@ -42,7 +42,7 @@ class KeyGuard:
             finally:
                 CALLER.reset(token)
         elif self._is_probe(scope):
-            await self._app({**scope, _STRANGER: True}, receive, send)
+            await self._app({**scope, _UNAUTHENTICATED: True}, receive, send)
         else:
             error = RequestError(
                 "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY' or "

@@ -49,7 +49,8 @@ class RequestHandler:
         delivery = asyncio.create_task(self._buffer.deliver())
         async with cancelling(delivery):
             try:
-                await self._answer_while_client_stays(await self._read_body(), delivery)
+                body = (await self._receive())["body"]  # `BodyGuard` has read it whole
+                await self._answer_while_client_stays(body, delivery)
             except _ClientGoneError as error:
                 if self._record.error is None:
                     self._record.status, self._record.error = CLIENT_LEFT, str(error)
@@ -60,17 +61,6 @@ class RequestHandler:
             finally:
                 self._buffer.clear()
                 self._service.report(self._record)
-
-    async def _read_body(self) -> bytes:
-        """`BodyGuard` has applied the limits."""
-        parts, more = [], True
-        while more:
-            part = await self._receive()
-            if part["type"] == "http.disconnect":
-                raise _ClientGoneError("client_left")
-            parts.append(part.get("body", b""))
-            more = part.get("more_body", False)
-        return b"".join(parts)
 
     async def _answer_while_client_stays(self, body: bytes, delivery: asyncio.Task[None]) -> None:
         answer = asyncio.create_task(self._answer(body, delivery))

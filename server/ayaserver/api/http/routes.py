@@ -15,7 +15,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ayaserver.api import formats
-from ayaserver.api.http.access import KeyGuard, SiteGuard, is_stranger
+from ayaserver.api.http.access import KeyGuard, SiteGuard, is_unauthenticated
 from ayaserver.api.http.guard import BodyGuard
 from ayaserver.api.http.handler import RequestHandler, Work
 from ayaserver.api.http.keys import Keys
@@ -96,7 +96,8 @@ class _Pages:
 
     async def model(self, request: HttpRequest) -> Response:
         name, shown = request.path_params["name"], self.service.settings.model_names
-        if is_stranger(request.scope) and name not in shown:  # alike for an adapter and a guess
+        # The answer is the same for an adapter and for a wrong guess at one.
+        if is_unauthenticated(request.scope) and name not in shown:
             message = f"Without an API key, this server shows only: {', '.join(map(repr, shown))}."
             raise RequestError(message, status=404, param="model", code="model_not_found")
         self.service.require_model(name)
@@ -106,7 +107,7 @@ class _Pages:
     async def metrics(self, request: HttpRequest) -> Response:
         encoder, content_type = choose_encoder(request.headers.get("accept", ""))
         metrics = self.service.metrics
-        shown = Totals(metrics) if is_stranger(request.scope) else metrics
+        shown = Totals(metrics) if is_unauthenticated(request.scope) else metrics
         return Response(encoder(shown), headers={"content-type": content_type})
 
     def _model(self, name: str) -> dict[str, object]:

@@ -20,7 +20,7 @@ class SendBuffer:
         self._send = send
         self._parts: deque[bytes] = deque()
         self._size = 0
-        self._news = asyncio.Event()
+        self._has_parts = asyncio.Event()
         self._ended = False
         self._sending_since: float | None = None
 
@@ -42,9 +42,9 @@ class SendBuffer:
             )
         self._add(part)
 
-    def end(self, last_words: bytes = b"") -> None:
+    def end(self, last_part: bytes = b"") -> None:
         self._ended = True
-        self._add(last_words)
+        self._add(last_part)
 
     def clear(self) -> None:
         self._count(-sum(map(len, self._parts)))
@@ -55,8 +55,8 @@ class SendBuffer:
         more = True
         while more:
             if not self._parts:
-                self._news.clear()
-                await self._news.wait()
+                self._has_parts.clear()
+                await self._has_parts.wait()
             batch, size = [], 0
             while self._parts and size < _SEND_BYTES:
                 batch.append(self._parts.popleft())
@@ -77,7 +77,7 @@ class SendBuffer:
     def _add(self, part: bytes) -> None:
         self._parts.append(part)
         self._count(len(part))
-        self._news.set()
+        self._has_parts.set()
 
     def _count(self, size: int) -> None:
         self._size += size

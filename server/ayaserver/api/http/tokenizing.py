@@ -10,7 +10,7 @@ from ayaserver.api.anthropic.messages import read_count_tokens
 from ayaserver.api.http.body import parse_body
 from ayaserver.api.http.handler import Work
 from ayaserver.api.openai.tokens import read_detokenize, read_tokenize, write_text
-from ayaserver.api.prepare.jobs import prompt_tokens, without_effect
+from ayaserver.api.prepare.jobs import tokenize
 from ayaserver.api.prepare.served import check_ids
 from ayaserver.api.record import Record
 from ayaserver.api.service import Service
@@ -22,13 +22,10 @@ class Tokenizing:
     service: Service
 
     def by_path(self) -> dict[str, Work]:
-        tokenize = partial(self._tokenize, read_tokenize)
         return {
-            "/tokenize": tokenize,
-            "/v1/tokenize": tokenize,
+            **dict.fromkeys(("/tokenize", "/v1/tokenize"), partial(self._tokenize, read_tokenize)),
+            **dict.fromkeys(("/detokenize", "/v1/detokenize"), self._detokenize),
             "/v1/messages/count_tokens": partial(self._tokenize, read_count_tokens),
-            "/detokenize": self._detokenize,
-            "/v1/detokenize": self._detokenize,
         }
 
     async def _tokenize(self, read: Callable[..., Any], body: bytes, record: Record) -> bytes:
@@ -38,17 +35,15 @@ class Tokenizing:
         self.service.require_model(request.model)
         # No first token is waiting, so the loop is spared even the small ones.
         executor = executors.for_prompt(request, executor or executors.ORDINARY)
-        reply = await executors.run(executor, lambda: write(prompt_tokens(request, model), model))
-        record.ignored = without_effect(request, model)[:16]
-        return reply
+        tokens, record.ignored = await executors.run(executor, tokenize, request, model)
+        return await executors.run(executor, write, tokens, model)
 
     async def _detokenize(self, body: bytes, record: Record) -> bytes:
         self.service.require_ready()
         return await executors.run(executors.for_body(len(body)), self._text, body, record)
 
     def _text(self, data: bytes, record: Record) -> bytes:
-        body, unknown = read_detokenize(parse_body(data))
-        record.ignored = [name[:64] for name in unknown[:16]]
+        body, record.ignored = read_detokenize(parse_body(data))
         self.service.require_model(body.model)
         check_ids(body.tokens, "tokens", model := self.service.model)
         decoder = Detokenizer(model.tokenizer.vocabulary, skip_special=False, new_text=True)

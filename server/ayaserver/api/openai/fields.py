@@ -4,14 +4,13 @@ import difflib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
 from ayaserver.api import integers
 from ayaserver.api.openai.foreign import INNER_INSTEAD, INNER_TAGS, INSTEAD, KNOWN, NEUTRAL, TAGS
 from ayaserver.api.refusals import invalid, unsupported
-from ayaserver.api.request import ReasoningEffort
 from ayaserver.errors import RequestError
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -53,7 +52,7 @@ def convert(
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
-        raise _explain(error, given, at, instead) from None
+        raise _explain(error, kind, given, at, instead) from None
 
 
 def _inner(typed: Any, given: Any, place: str) -> Iterator[str]:
@@ -103,7 +102,11 @@ def _refuse_misspelling(name: str, own: tuple[str, ...]) -> None:
 
 
 def _explain(
-    error: msgspec.ValidationError, given: dict[str, Any], at: str, instead: Mapping[str, str]
+    error: msgspec.ValidationError,
+    kind: type[S],
+    given: dict[str, Any],
+    at: str,
+    instead: Mapping[str, str],
 ) -> RequestError:
     """Reword "Expected `int` >= 1 - at `$.n`" with the value that was given."""
     problem, found, path = str(error).rpartition(" - at `$.")
@@ -121,16 +124,22 @@ def _explain(
         problem += f", got {len(value)}"
     elif isinstance(value, int | float) and ", got" not in problem:
         problem += f", got {json.dumps(value)[:40]}"
-    elif "enum" in problem and path.endswith("role"):
-        problem = "expected system, developer, user, assistant or tool"
-    elif "enum" in problem and path == "truncation_side":
-        problem = "expected left or right"
-    elif "enum" in problem and path.endswith("format.type"):
-        problem = "expected text, json_object or json_schema"
-    elif problem.startswith("invalid") and path.startswith("tool_choice"):
+    elif problem.startswith("invalid") and path in ("tool_choice", "tool_choice.type"):
         problem = 'expected none, auto, required or {"type": "function", "function": {"name": ...}}'
-    elif "enum" in problem and path.endswith("effort"):
-        problem = f"expected one of {', '.join(get_args(ReasoningEffort))}"
-    elif "enum" in problem and path.endswith("type"):
-        problem = f"expected {'object' if path == 'type' else 'function'}"
+    elif problem.startswith("invalid enum"):
+        *others, last = dict.fromkeys(_choices(kind, _without_indexes(path).split(".")))
+        problem = f"expected {', '.join(others)} or {last}" if others else f"expected {last}"
     return invalid(at + path, problem)
+
+
+def _choices(kind: Any, names: list[str]) -> Iterator[str]:
+    """The values of the `Literal` to which these names of fields lead."""
+    if get_origin(kind) is Literal:
+        yield from () if names else map(str, get_args(kind))
+    elif isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        for field in msgspec.structs.fields(kind):
+            if [field.name] == names[:1]:
+                yield from _choices(field.type, names[1:])
+    else:
+        for inner in get_args(kind):
+            yield from _choices(inner, names)

@@ -75,13 +75,12 @@ NEUTRAL: dict[str, tuple[object, ...]] = {
 # Other servers' settings. Those that a route implements are not looked up here.
 KNOWN = frozenset({
     *INSTEAD, *NEUTRAL,
-    "add_special_tokens", "allowed_token_ids", "audio", "chat_template",
-    "chat_template_kwargs", "continue_final_message", "documents", "early_stopping", "echo",
-    "functions", "guided_decoding_backend", "guided_whitespace_pattern", "kv_transfer_params",
-    "logits_processors", "logprob_token_ids", "max_time", "media_io_kwargs", "mirostat",
-    "mm_processor_kwargs", "moderation", "no_repeat_ngram_size", "penalty_alpha",
-    "prompt_embeds", "repetition_detection", "return_prompt_text", "return_token_ids",
-    "return_tokens_as_token_ids", "skip_special_tokens", "store", "structural_tag", "suffix",
-    "thinking_token_budget", "tools",
-    "top_a", "top_logprobs", "use_beam_search", "verbosity", "vllm_xargs",
+    "add_special_tokens", "allowed_token_ids", "audio", "chat_template_kwargs",
+    "continue_final_message", "early_stopping", "echo", "guided_decoding_backend",
+    "guided_whitespace_pattern", "kv_transfer_params", "logits_processors", "logprob_token_ids",
+    "max_time", "media_io_kwargs", "mirostat", "mm_processor_kwargs", "moderation",
+    "no_repeat_ngram_size", "penalty_alpha", "prompt_embeds", "repetition_detection",
+    "return_prompt_text", "return_token_ids", "return_tokens_as_token_ids", "skip_special_tokens",
+    "store", "structural_tag", "suffix", "thinking_token_budget", "top_a", "top_logprobs",
+    "use_beam_search", "verbosity", "vllm_xargs",
 })  # fmt: skip

@@ -94,9 +94,10 @@ _AS_SENT = (
 def shared_fields(body: SharedBody, unknown: list[str]) -> dict[str, Any]:
     """Those arguments of `Request` that these fields give."""
     newer, outputs = body.max_completion_tokens, body.structured_outputs
+    users = str(body.user), str(body.safety_identifier)
     return {name: getattr(body, name) for name in _AS_SENT} | {
         "ignored": unknown + (outputs.without_effect() if outputs else []),
-        "end_user": end_user(body.user, body.safety_identifier),
+        "end_user": users if any(users) else (),
         "max_tokens": body.max_tokens if newer is None else newer,
         "logit_bias": _by_token_id(body.logit_bias),
         "constraints": list(_constraints(body)),
@@ -104,11 +105,6 @@ def shared_fields(body: SharedBody, unknown: list[str]) -> dict[str, Any]:
         "stop": [body.stop] if isinstance(body.stop, str) else body.stop,
         "score_labels": body.score_labels or (),
     }
-
-
-def end_user(user: str | int, safety_identifier: str | int = "") -> tuple[str, ...]:
-    names = str(user), str(safety_identifier)
-    return names if any(names) else ()
 
 
 def _constraints(body: SharedBody) -> Iterator[Constraint]:

@@ -9,7 +9,7 @@ import msgspec
 
 from ayaserver.api.deltas import Delta, Scored, Usage
 from ayaserver.api.openai.shared import SharedBody, StreamOptions
-from ayaserver.api.wire import ReplyContext
+from ayaserver.api.wire import ReplyContext, json_line
 from ayaserver.errors import RequestError
 from ayaserver.text.decoding import Vocabulary
 
@@ -23,12 +23,7 @@ encode = msgspec.json.Encoder().encode
 
 
 def event(payload: object) -> bytes:
-    data = encode(payload)
-    if not data.isascii():
-        # Clients that split the stream with `str.splitlines` would take these for line ends.
-        for separator in "\x85\u2028\u2029":
-            data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
-    return b"data: %b\n\n" % data
+    return b"data: %b\n\n" % json_line(payload)
 
 
 def named_event(name: str, **fields: Any) -> bytes:

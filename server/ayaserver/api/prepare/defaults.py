@@ -11,7 +11,7 @@ from ayaserver.text.dialects import DESCRIBED
 
 def with_defaults(request: Request, model: ServedModel) -> Request:
     if isinstance(chat := request.input, Chat):
-        request = replace(request, input=chat_with_defaults(chat, request, model))
+        request = replace(request, input=_chat_with_defaults(chat, request, model))
     if (most := model.generation.max_new_tokens) is None:
         return request
     asked, usual = request.max_tokens, request.default_max_tokens or most
@@ -24,7 +24,7 @@ def with_defaults(request: Request, model: ServedModel) -> Request:
     )
 
 
-def chat_with_defaults(chat: Chat, request: Request, model: ServedModel) -> Chat:
+def _chat_with_defaults(chat: Chat, request: Request, model: ServedModel) -> Chat:
     return replace(
         chat,
         variables=model.template_variables | thinking.template_variables(request) | chat.variables,

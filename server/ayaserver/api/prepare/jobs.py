@@ -9,7 +9,7 @@ from ayaserver.api import limits
 from ayaserver.api.prepare import labels
 from ayaserver.api.prepare.answers import AnswerPlan, plan_answer
 from ayaserver.api.prepare.constraints import grammar_for
-from ayaserver.api.prepare.defaults import chat_with_defaults, with_defaults
+from ayaserver.api.prepare.defaults import with_defaults
 from ayaserver.api.prepare.lengths import Room, answer_length, room_for
 from ayaserver.api.prepare.prompts import Prompt, encode_prompts, unread_by_template
 from ayaserver.api.prepare.sampling import Owner, SamplingBuilder
@@ -18,11 +18,13 @@ from ayaserver.api.prepare.truncation import truncate
 from ayaserver.api.request import Chat, Request, Tools
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
+from ayaserver.text.decoding import Vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     request: Request
+    vocabulary: Vocabulary  # an adapter's own template may have other markers
     sequences: list[tuple[Prompt, Sampling]]  # one for each choice, in the reply's order
     prompt_tokens: int
     truncated_tokens: int  # that the prompts lost to `truncate_prompt_tokens`
@@ -55,7 +57,7 @@ def make_job(sent: Request, model: ServedModel, owner: Owner) -> Job:
     ]
     _check_logprobs(request, sequences)
 
-    ignored = [*without_effect(sent, model), *answer.ignored]
+    ignored = [*_without_effect(sent, request, model), *answer.ignored]
     without_tools = (
         _without_tools(request, chat, room, model) if chat and answer.may_decline else None
     )
@@ -63,6 +65,7 @@ def make_job(sent: Request, model: ServedModel, owner: Owner) -> Job:
         ignored.append("priority")
     return Job(
         request=request,
+        vocabulary=model.tokenizer.vocabulary,
         sequences=sequences,
         prompt_tokens=sum(len(prompt.token_ids) for prompt, _ in fitted),
         truncated_tokens=sum(prompt.truncated_tokens for prompt, _ in fitted),
@@ -73,10 +76,10 @@ def make_job(sent: Request, model: ServedModel, owner: Owner) -> Job:
     )
 
 
-def prompt_tokens(request: Request, model: ServedModel) -> list[int]:
-    """The tokens that a request of one prompt would be answered from, even if they do not fit."""
-    model = model.for_adapter(request.model)
-    request = with_defaults(request, model)
+def tokenize(sent: Request, model: ServedModel) -> tuple[list[int], list[str]]:
+    """The tokens of a request's one prompt, even if they do not fit, and the ignored fields."""
+    model = model.for_adapter(sent.model)
+    request = with_defaults(sent, model)
     [prompt] = encode_prompts(request, model.tokenizer, limits.TOKENIZED // 2)
     room = room_for(request, labels.label_tokens(request, model.tokenizer))
     tokens = truncate(prompt, request, room, model).token_ids
@@ -86,10 +89,11 @@ def prompt_tokens(request: Request, model: ServedModel) -> list[int]:
             param=request.names.input,
             code="limit_exceeded",
         )
-    return tokens
+    return tokens, _without_effect(sent, request, model)
 
 
-def without_effect(request: Request, model: ServedModel) -> list[str]:
+def _without_effect(sent: Request, request: Request, model: ServedModel) -> list[str]:
+    """`request` is the one that was `sent`, with the server's defaults."""
     idle = {
         "prediction": request.prediction is not None and not model.reads_predictions,
         "truncation_side": request.truncation_side and request.truncate_prompt_tokens is None,
@@ -99,11 +103,8 @@ def without_effect(request: Request, model: ServedModel) -> list[str]:
         *(name for name, is_idle in idle.items() if is_idle),
         *labels.without_effect(request),
     ]
-    if isinstance(sent := request.input, Chat):
-        model = model.for_adapter(request.model)
-        ignored += unread_by_template(
-            sent, chat_with_defaults(sent, request, model), model.tokenizer
-        )
+    if isinstance(sent.input, Chat) and isinstance(request.input, Chat):
+        ignored += unread_by_template(sent.input, request.input, model.tokenizer)
     return ignored
 
 
