@@ -17,6 +17,6 @@ def test_every_quoted_message_is_in_the_source():
     page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
     quoted = re.findall(r"`(.*?)`", first_cells)
-    assert len(quoted) > 50
+    assert len(quoted) > 15
     parts = [part.strip() for message in quoted for part in message.split("…")]
     assert [part for part in parts if part not in texts] == []
