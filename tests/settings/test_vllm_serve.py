@@ -55,7 +55,8 @@ def test_all_that_kserves_template_can_pass():
         "--download-dir /cache/hub",
         "--async-scheduling",
         "--block-size 16",
-        "--backend vllm --seed 1",
+        "--tokenizer-mode auto",
+        "-cc.cache_dir /cache/graphs",
         "--lora-modules a=o/a b=o/b --dtype half",
     ],
 )
@@ -66,10 +67,11 @@ def test_the_model_may_follow_flags(flags, tmp_path, monkeypatch):
     for model in ("Qwen/Qwen3-14B", "/mnt/aya", "aya"):
         expected = settings_of(f"{model} {flags} --max-num-seqs 2")
         assert settings_of(f"{flags} {model} --max-num-seqs 2") == expected
+        assert parse([*flags.split(), model, "--max-num-seqs=2"], {})[1] == expected
 
 
 def test_a_flags_own_value_is_not_taken_for_the_model():
-    for flags in ("--served-model-name a b/c", "--download-dir /a/b", "--tokenizer a/b"):
+    for flags in ("--served-model-name a b/c", "--download-dir /a/b", "--ignore-patterns a/b c/d"):
         settings = settings_of(flags)
         assert (settings.model_dir, settings.model_id) == ("/mnt/models", None)
     with pytest.raises(StartupError, match="needs quotes"):

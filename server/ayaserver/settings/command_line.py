@@ -49,7 +49,7 @@ def read_command_line(argv: Sequence[str], notify: Notify) -> CommandLine:
     positional = list(takewhile(lambda word: not FLAG.fullmatch(word), words))
     command = _command(positional)
     words = words[len(positional) :]
-    if len(positional) == 1 and command in SECTIONS["model"]:
+    if len(positional) <= 1 and command in SECTIONS["model"]:
         words = vllm_syntax.name_late_model(words)
     words = vllm_syntax.expand(words)
     found, others = _parser(command).parse_known_args(list(respell(words)))

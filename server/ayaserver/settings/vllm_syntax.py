@@ -13,17 +13,18 @@ import yaml
 
 from ayaserver import textfiles
 from ayaserver.errors import StartupError
-from ayaserver.settings.engine_args import LORA_ROOM, TUNING
+from ayaserver.settings.engine_args import LORA_ROOM, TUNING, USUAL
 from ayaserver.settings.fields import FLAGS
-from ayaserver.settings.other_servers import NO_EFFECT
+from ayaserver.settings.other_servers import FOREIGN_FLAGS
 from ayaserver.settings.sources import NAMES, NEGATIONS
 from ayaserver.settings.spelling import FLAG, name_of
 from ayaserver.settings.values import OF_SEVERAL, boolean, json_object, path
 
 _KEY = re.compile(r"[A-Za-z][\w.+-]*")
 _OBJECTS = {name for name, flag in FLAGS.items() if flag.read is json_object}
-# These are dropped with their values, which is no reason to drop a model that follows one.
-_TAKE_NO_PATH = {*TUNING, *LORA_ROOM, *NO_EFFECT} - {"download_dir", "log_config_file"}
+# Of the flags that are not ours. Any other is left to vLLM's parser, with all that follows it.
+_TAKE_ONE_PATH = {"config", "download_dir", "log_config_file"}
+_TAKE_NO_PATH = {*TUNING, *LORA_ROOM, *USUAL, *FOREIGN_FLAGS}
 
 
 def name_late_model(words: list[str]) -> list[str]:
@@ -45,11 +46,13 @@ def name_late_model(words: list[str]) -> list[str]:
 def _most_paths(spelling: str) -> float:
     """How many of the words after a flag may be its own, even if they look like a model."""
     name = NAMES.get(spelling, spelling)
+    if name in _TAKE_ONE_PATH or "." in name:
+        return 1
     if not (flag := FLAGS.get(NEGATIONS.get(name, name))):
-        return name.removeprefix("no_") not in _TAKE_NO_PATH
+        return 0 if name.removeprefix("no_") in _TAKE_NO_PATH else math.inf
     if flag.read in OF_SEVERAL or spelling in ("served_model_name", "api_key"):
         return math.inf
-    return flag.read is not boolean
+    return 0 if flag.read is boolean else 1
 
 
 def _looks_like_model(word: str) -> bool:

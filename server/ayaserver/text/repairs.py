@@ -136,7 +136,7 @@ def _joined(messages: Iterable[TemplateMessage]) -> TemplateMessage:
     return parts[0] | {key: held for key, held in (texts | {"tool_calls": calls}).items() if held}
 
 
-# In the order in which they are tried, which is that of the table in docs/conversations.md.
+# In the order in which they are tried.
 REPAIRS = (
     Repair(_one_system_message, ("system system user", "user system user")),
     Repair(_user_first, ("assistant user", "call tool user assistant user", "system")),
