@@ -33,12 +33,13 @@ if "ayaserver.engine" in sys.orig_argv:
 
 
 def test_a_failure_is_logged_once_and_not_tried_again(caplog):
-    announced = []
-    trials = Trials(frozenset({Trial("known to be fatal")}), announced.append)
+    announced, failed = [], []
+    trials = Trials(frozenset({Trial("known to be fatal")}), announced.append, failed.append)
     assert trials.attempt("good", lambda: 5) == 5
     assert [trials.attempt("bad", lambda: 1 / 0) for _ in range(2)] == [None, None]
     assert trials.attempt("known to be fatal", lambda: 5) is None
     assert announced == [Trial("good"), None, Trial("bad"), None]
+    assert failed == [Trial("bad")]
     assert ["without bad: ZeroDivisionError" in message for message in caplog.messages] == [True]
 
 

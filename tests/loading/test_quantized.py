@@ -241,3 +241,15 @@ def test_the_probe_survives_a_library_that_exits(tmp_path, monkeypatch):
     (tmp_path / "bitsandbytes.py").write_text("raise SystemExit('invalid device function')")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
     assert probe(DEVICE) == "invalid device function"
+
+
+@pytest.mark.parametrize("dtype", ["auto", "float64"])
+def test_quantize_takes_float32_for_a_dtype_that_nothing_computes_in(tiny, tmp_path, dtype):
+    config = shutil.copytree(tiny(), tmp_path / "model") / "config.json"
+    config.write_text(config.read_text().replace('"float32"', f'"{dtype}"'))
+    settings = Settings(
+        model_dir=str(config.parent), quantization="int8", output_dir=str(tmp_path / "out")
+    )
+    assert open_checkpoint(settings).dtype == dtype
+    assert command.run(settings) == 0
+    assert open_checkpoint(Settings(model_dir=settings.output_dir)).dtype == "float32"

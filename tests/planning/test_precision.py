@@ -36,3 +36,10 @@ def test_auto_takes_bfloat16_where_float16_would_lose_weights(half, tmp_path, fo
     assert bool(plan_for(folder, "mi210", dtype="float16").warnings) == is_lost
     if format == "none":
         assert plan_for(folder, "mi210", backend="vllm").dtype == dtype
+
+
+def test_weights_are_sampled_only_for_a_card_that_would_lose_some(half, monkeypatch):
+    monkeypatch.delattr("ayaserver.checkpoint.checkpoint.denormal_share")
+    assert plan_for(half, "mi300x").fits and plan_for(half, "mi210", dtype="bfloat16").fits
+    with pytest.raises(NameError):
+        plan_for(half, "mi210")

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,15 @@ def test_a_format_that_needs_fewer_really_does(capsys):
     assert best["replicas"] < found["replicas"]
 
 
+def test_float32_is_estimated_at_its_own_matrix_rate(capsys):
+    half, full = (
+        plan(capsys, f"--gpu mi325x {ARTICLES} --dtype {dtype} --json")["load"]
+        for dtype in ("float16", "float32")
+    )
+    ratio = full["lone_first_token_seconds"] / half["lone_first_token_seconds"]
+    assert ratio == pytest.approx(1307 / 163, rel=0.1)  # the maker's TFLOP/s
+
+
 def test_a_misfit_has_no_replicas(capsys):
     assert plan(capsys, f"--gpu mi210 {ARTICLES} --json", 1)["replicas"] is None
 
@@ -159,6 +169,7 @@ def test_what_cannot_be_sized_says_why(capsys, line, message):
 # Of 32B at int8 with random weights, from `ayaserver verify --json`.
 H200 = {
     "ok": True,
+    "version": metadata.version("ayaserver"),
     "cards": [
         {"name": "H200", "target": "sm_90", "total_bytes": 150109880320, "free_bytes": 149557477376}
     ],
@@ -166,6 +177,7 @@ H200 = {
         "family": "cohere", "layers": 40, "hidden_size": 8192, "backend": "torch",
         "dtype": "bfloat16", "quantization": "int8", "kv_cache_dtype": "auto",
         "max_num_batched_tokens": 8192, "tensor_parallel_size": 1, "pipeline_parallel_size": 1,
+        "max_num_seqs": 128, "enforce_eager": False, "auto_step_tokens": True,
     },
     "speed": {
         "step_seconds": {1: 0.00859, 64: 0.01545, 128: 0.02121, 256: 0.03403, 8192: 0.77766},
@@ -197,6 +209,30 @@ def measured(tmp_path):
 )
 def test_a_report_of_other_steps_is_refused_by_its_flag(capsys, measured, flags, message):
     assert message in plan(capsys, f"{measured} {flags}", 1)
+
+
+def card_with(**changes):
+    return {"cards": [H200["cards"][0] | changes]}
+
+
+@pytest.mark.parametrize(
+    ("edit", "status", "message"),
+    [
+        ({"version": "0.0.1"}, 0, "from version '0.0.1'"),
+        ({"ok": False}, 0, "failed a check"),
+        ({"speed": None, "setup": None}, 1, "has no timings"),
+        (card_with(target="sm_90a"), 1, "cards whose target or sizes"),
+        (card_with(target="MI210"), 1, "cards whose target or sizes"),
+        (card_with(total_bytes=0, free_bytes=0), 1, "cards whose target or sizes"),
+        (card_with(bandwidth=-1), 1, "cards whose target or sizes"),
+        ({"speed": H200["speed"] | {"step_seconds": {1: 1e308}}}, 1, "timings that cannot"),
+        ({"speed": H200["speed"] | {"step_seconds": {}}}, 1, "timings that cannot"),
+    ],
+)
+def test_a_doubtful_report_is_named(capsys, measured, tmp_path, edit, status, message):
+    assert "--measured" not in plan(capsys, f"{measured} {AS_VERIFIED}")
+    (tmp_path / "report.json").write_text(json.dumps(H200 | edit))
+    assert message in plan(capsys, f"{measured} {AS_VERIFIED}", status)
 
 
 def test_a_report_also_times_smaller_batches(capsys, measured):

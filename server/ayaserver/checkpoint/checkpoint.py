@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class Checkpoint:
     vocab_size: int
     max_positions: int
     eos_token_ids: tuple[int, ...]
-    shards: tuple[Path, ...] = ()
+    shards: tuple[Path, ...] = ()  # none for random weights, or for `plan` without the files
     file_bytes: int = 0  # of the weights; 0 where they are not at hand
     # Of a quantized checkpoint: each matrix's format, by its name.
     formats: dict[str, OwnFormat] = field(default_factory=dict)
@@ -60,7 +61,6 @@ class Checkpoint:
     adapters: tuple[Adapter, ...] = ()
     fingerprint: str = ""  # of the config, tokenizer and weights, but no adapter; empty for `plan`
     options_apart: bool = False  # the quantization options are from a file beside config.json
-    denormal_share: float = 0.0  # the most of a matrix's norm that is denormal in float16
     generation: GenerationDefaults = field(default_factory=GenerationDefaults)
     trusted: bool = False  # --trust_checkpoint
     note: str = ""  # for the plan to show
@@ -68,6 +68,11 @@ class Checkpoint:
     @property
     def is_quantized(self) -> bool:
         return self.quantization != DENSE.name
+
+    @cached_property
+    def denormal_share(self) -> float:
+        """The most of a matrix's norm that is denormal in float16. This samples every matrix."""
+        return denormal_share(read_headers(self.shards), self.formats)
 
     @property
     def beyond_torch(self) -> str:
@@ -185,11 +190,11 @@ def _with_sizes(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
             read_start(shard, 64)  # a placeholder's size says nothing
         checkpoint = replace(checkpoint, file_bytes=sum(shard.stat().st_size for shard in shards))
         tensors = read_headers(shards)
+        checkpoint = replace(checkpoint, shards=shards)
     foreign = not checkpoint.architecture and not _runs_own_code(checkpoint.config, settings)
     if foreign and is_built_in(checkpoint.family):
         checkpoint = replace(checkpoint, outline=read_outline(checkpoint.config))
-    checkpoint = _with_formats(checkpoint, tensors)
-    return replace(checkpoint, denormal_share=denormal_share(tensors or {}, checkpoint.formats))
+    return _with_formats(checkpoint, tensors)
 
 
 def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
@@ -206,7 +211,6 @@ def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
     return replace(
         checkpoint,
         shards=shards,
-        denormal_share=denormal_share(tensors, checkpoint.formats),
         fingerprint=_fingerprint(checkpoint, tensors),
         file_bytes=sum(shard.stat().st_size for shard in shards),
         dtype=checkpoint.dtype or next((FLOATS.get(tensor.dtype) for tensor in embeddings), None),

@@ -12,8 +12,15 @@ from huggingface_hub import errors
 from huggingface_hub.utils import disable_progress_bars, logging
 
 from ayaserver.checkpoint.chat_template import NAMED_TEMPLATES, TEMPLATE_FILES, TOKENIZER_FILES
-from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS, refuse_lone_adapter
-from ayaserver.checkpoint.shards import ADAPTER_CONFIG, INDEX, SINGLE, no_safetensors, shard_names
+from ayaserver.checkpoint.peft import refuse_lone_adapter
+from ayaserver.checkpoint.shards import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    INDEX,
+    SINGLE,
+    no_safetensors,
+    shard_names,
+)
 from ayaserver.errors import StartupError
 from ayaserver.logs import event, log, redact
 from ayaserver.progress import polled_progress

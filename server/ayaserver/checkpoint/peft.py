@@ -11,7 +11,7 @@ from typing import Any
 from ayaserver.checkpoint.adapter_keys import usual_keys
 from ayaserver.checkpoint.files import read_json
 from ayaserver.checkpoint.fingerprint import fingerprint
-from ayaserver.checkpoint.shards import ADAPTER, ADAPTER_CONFIG, Headers, read_headers, some
+from ayaserver.checkpoint.shards import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Headers, read_headers, some
 from ayaserver.errors import StartupError
 from ayaserver.formats.format import FLOATS
 from ayaserver.models.adapters import Adapter, MatrixUpdate
@@ -19,7 +19,6 @@ from ayaserver.models.architecture import Architecture
 from ayaserver.models.config import Config
 from ayaserver.models.weights import layer_name
 
-ADAPTER_WEIGHTS = ADAPTER
 ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, "adapter_model.bin")
 MAX_RANK = 512
 

@@ -12,7 +12,7 @@ from ayaserver.checkpoint.files import read_json, read_start
 from ayaserver.errors import StartupError
 
 INDEX, SINGLE = "model.safetensors.index.json", "model.safetensors"
-ADAPTER, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+ADAPTER_WEIGHTS, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 READ_THREADS = 16  # small reads mostly wait, above all on a network volume
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
@@ -63,7 +63,8 @@ def find_shards(folder: Path) -> tuple[Path, ...]:
     elif INDEX in present:
         names = shard_names(folder / INDEX)
     else:
-        names = [name for name in present if name.endswith(".safetensors") and name != ADAPTER]
+        others = (name for name in present if name != ADAPTER_WEIGHTS)
+        names = [name for name in others if name.endswith(".safetensors")]
         if series := next(filter(None, map(_NUMBERED.fullmatch, names)), None):
             stem, _, total = series.groups()
             names = [f"{stem}-{n + 1:05}-of-{total}.safetensors" for n in range(int(total))]

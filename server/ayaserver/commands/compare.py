@@ -120,10 +120,8 @@ def _tokenize(names: tuple[str, ...], texts: list[str], models: list[Model]) -> 
 def _require_room(models: list[Model], tokens: int) -> None:
     """Refuse now what would otherwise fail after the first model's work."""
     hardware, kept = detect(), 0
-    fixed = FLAGS.keys() - flags_of("compare") | {
-        "quantization",
-        "kv_cache_dtype",
-    }  # that is what is compared
+    # No remedy may use a flag that compare lacks, or change what is compared.
+    fixed = (FLAGS.keys() - flags_of("compare")) | {"quantization", "kv_cache_dtype"}
     for index, (settings, checkpoint) in enumerate(models):
         scoring = comparing.for_scoring(settings)
         plan = plan_with_remedies(scoring, checkpoint, hardware, lambda _: "torch", fixed)

@@ -13,7 +13,6 @@ from ayaserver.formats import DENSE
 from ayaserver.hardware.cards import Hardware, named
 from ayaserver.hardware.detect import detect_in_subprocess
 from ayaserver.hardware.host import detect_host
-from ayaserver.logs import log
 from ayaserver.planning.measured import read_measured
 from ayaserver.planning.plan import DeviceBudget, Plan
 from ayaserver.planning.report import explain_misfit
@@ -30,8 +29,6 @@ def run(settings: Settings) -> int:
     cards = named(settings.gpu) if settings.gpu else None  # a slip fails before a download
     if report := read_measured(settings.measured) if settings.measured else None:
         cards = Hardware(gpus=report.cards, host=detect_host())
-        if not report.ok:
-            log.warning("The node in --measured failed a check, so its timings may mislead.")
     checkpoint = open_checkpoint(settings, need_weights=False)
     choose_backend(settings, checkpoint)  # for its refusals
     cards = cards or detect_in_subprocess()

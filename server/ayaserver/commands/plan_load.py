@@ -5,16 +5,18 @@ from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from ayaserver import formats
-from ayaserver.backends.choose import plan_for_backend
+from ayaserver.backends.vllm import rules
 from ayaserver.checkpoint.checkpoint import Checkpoint
 from ayaserver.errors import StartupError
 from ayaserver.hardware.cards import Hardware, identify
 from ayaserver.planning import sizing
 from ayaserver.planning.measured import Measured, Setup
 from ayaserver.planning.plan import Plan
+from ayaserver.planning.planner import plan_memory
 from ayaserver.planning.simulation import Load, Replica
 from ayaserver.planning.sizing import Sizing
 from ayaserver.planning.speed import Rates, estimate_speed
+from ayaserver.planning.unpacking import with_unpacking
 from ayaserver.settings import Settings
 
 # Without --first_token_seconds, it may take this many times as long as on an idle replica.
@@ -104,7 +106,7 @@ def advise(
     assert rate
     if report:
         report.require_same(Setup.of(settings, checkpoint, plan))
-    card = report.speed.card if report and report.speed else _rates(cards, plan)
+    card = report.speed.card if report else _rates(cards, plan)
 
     def estimated(flags: Settings, plan: Plan) -> Replica | None:
         if not (checkpoint.architecture and card and plan.kv_cache_tokens):
@@ -120,7 +122,7 @@ def advise(
         return sizing.replica_of(plan, speed, plan.kv_cache_tokens, flags.enable_prefix_caching)
 
     replica = estimate = estimated(settings, plan)
-    if report and report.speed:
+    if report:
         cache = plan.kv_cache_tokens or report.speed.kv_cache_tokens
         replica = sizing.replica_of(plan, report.speed, cache, settings.enable_prefix_caching)
     if not replica:
@@ -171,13 +173,13 @@ def _load(settings: Settings, plan: Plan) -> Load:
 def _rates(cards: Hardware, plan: Plan) -> Rates | None:
     """Of the slowest card in use, by the table."""
     specs = {f"cuda:{index}": identify(gpu) for index, gpu in enumerate(cards.gpus)}
-    used = [specs.get(each.name) for each in plan.devices if not each.name.startswith("remote")]
+    used = [specs.get(each.name) for each in plan.local_devices]
     known = [spec for spec in used if spec]
     if len(known) < len(used):
         return None
     return Rates(
         bandwidth=min(spec.bandwidth for spec in known),
-        matrix_rate=min(spec.compute_units * spec.clock * spec.matrix_rate for spec in known),
+        matrix_rate=min(spec.operations_a_second(plan.dtype) for spec in known),
     )
 
 
@@ -195,13 +197,11 @@ def _other_formats(
         caches.append({"kv_cache_dtype": "int8" if plan.backend == "torch" else "fp8"})
     for changes in [each | cache for cache in caches for each in weights][1:]:
         changed = replace(settings, **changes)  # type: ignore[arg-type]
-        try:
-            other = plan_for_backend(changed, checkpoint, cards)
-        except StartupError:
+        if plan.backend == "vllm" and rules.problem(changed, checkpoint, cards.gpus):
             continue
-        if other.fits and other.backend == plan.backend:
+        if (other := plan_memory(changed, checkpoint, cards, plan.backend)).fits:
             flags = tuple(word for name, value in changes.items() for word in (f"--{name}", value))
-            yield flags, changed, other
+            yield flags, changed, with_unpacking(other, checkpoint, cards)
 
 
 def _worthwhile(alternatives: list[Alternative], found: Sizing | None) -> tuple[Alternative, ...]:

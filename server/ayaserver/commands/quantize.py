@@ -32,7 +32,8 @@ def run(settings: Settings) -> int:
     with _all_or_nothing(output) as folder:
         with stage("checkpoint"):
             checkpoint = open_checkpoint(settings)
-        dtype = (checkpoint.dtype or "float32") if settings.dtype == "auto" else settings.dtype
+        asked = checkpoint.dtype if settings.dtype == "auto" else settings.dtype
+        dtype = asked if asked and asked in ITEMSIZE else "float32"
         size = _require_room(checkpoint, settings.quantization, dtype, folder)
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         assert checkpoint.architecture

@@ -55,6 +55,7 @@ class Hardware:
 
 
 _USUAL_LDS_BYTES = 64 * 1024
+_FLOAT32_MATRIX_RATE = 256  # as `Spec.matrix_rate`, and the same for all of these cards
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,10 @@ class Spec:
             compute_units=self.compute_units // parts,
             is_partition=True,
         )
+
+    def operations_a_second(self, dtype: str) -> float:
+        rate = _FLOAT32_MATRIX_RATE if dtype == "float32" else self.matrix_rate
+        return self.compute_units * self.clock * rate
 
     def empty_gpu(self) -> Gpu:
         return Gpu(

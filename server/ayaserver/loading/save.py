@@ -10,8 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ayaserver.checkpoint.checkpoint import Checkpoint
-from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS
-from ayaserver.checkpoint.shards import ADAPTER_CONFIG, INDEX
+from ayaserver.checkpoint.shards import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX
 from ayaserver.formats import OWN, format_of, own
 from ayaserver.layers.linear import linear_class
 from ayaserver.loading.reader import Reader, slabs

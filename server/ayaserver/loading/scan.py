@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ayaserver.checkpoint.checkpoint import Checkpoint
-from ayaserver.checkpoint.peft import ADAPTER_WEIGHTS
+from ayaserver.checkpoint.shards import ADAPTER_WEIGHTS
 from ayaserver.errors import StartupError
 from ayaserver.loading.reader import Reader, slabs
 from ayaserver.loading.zeros import CODES, require_content

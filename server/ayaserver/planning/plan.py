@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceBudget:
-    name: str  # cuda:N or cpu
+    name: str  # cuda:N, cpu, or remote:N for a worker of vLLM on another node
     label: str
     total_bytes: int
     budget_bytes: int  # what the plan may use
@@ -60,6 +60,10 @@ class Plan:
     four_bit_kv_tokens: int | None = None  # for a misfit: the KV cache if it were a GPTQ checkpoint
     # One request's limit if unpacking and multiplying take turns, where that is lower.
     tokens_per_second_in_turns: float | None = None
+
+    @property
+    def local_devices(self) -> list[DeviceBudget]:
+        return [device for device in self.devices if not device.name.startswith("remote")]
 
     @property
     def missing_bytes(self) -> int:

@@ -9,6 +9,7 @@ from ayaserver.formats import DENSE, FP8
 from ayaserver.models.architecture import Architecture
 from ayaserver.planning.plan import Plan
 from ayaserver.sizes import MATMUL_TOKENS
+from ayaserver.units import ITEMSIZE
 
 # What the estimates assume. They have not been measured on an AMD card.
 BANDWIDTH_SHARE, MATRIX_SHARE = 0.7, 0.55
@@ -52,9 +53,9 @@ def matrix_weights(model: Architecture) -> int:
     return model.layers * sum(map(math.prod, model.linear_shapes().values()))
 
 
-def read_bytes(plan: Plan, model: Architecture, itemsize: int) -> int:
+def read_bytes(plan: Plan, model: Architecture) -> int:
     """The weights that each step reads: all but an embedding table that is not also the head."""
-    table = model.vocab_size * model.hidden_size * itemsize
+    table = model.vocab_size * model.hidden_size * ITEMSIZE[plan.dtype]
     return plan.weights_bytes - (not model.tied_embeddings) * table
 
 
@@ -66,7 +67,7 @@ def estimate_speed(
     matrix_rate = card.matrix_rate * MATRIX_SHARE * (width * PARALLEL_SHARE if width > 1 else 1)
     weights, is_packed = matrix_weights(model), plan.quantization != DENSE.name
     in_fp8 = has_fp8 and plan.quantization == FP8.name
-    reading = read_bytes(plan, model, 2) / bandwidth
+    reading = read_bytes(plan, model) / bandwidth
     if plan.tokens_per_second_in_turns:  # unpacking takes longer than reading
         reading = max(reading, 1 / plan.tokens_per_second_in_turns)
     # A long step writes packed weights out in 16 bits first, or reads them again for each slice.

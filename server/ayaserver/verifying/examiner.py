@@ -1,6 +1,5 @@
 """The engine process of `verify`. It serves as usual, and between requests it answers questions."""
 
-import logging
 import sys
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -63,17 +62,11 @@ def main() -> None:
     link = Link(int(sys.argv[1]))
     start = link.inbox.get()
     assert isinstance(start, Start)
-    level, left_out = start.settings.log_level, set(start.disabled)
-    logs.configure(start.settings.log_format, "warning" if level == "error" else level)
-
-    def note_failed_trial(record: logging.LogRecord) -> bool:
-        left_out.update(each for each in record.args or () if isinstance(each, Trial))
-        return level != "error" or record.levelno >= logging.ERROR
-
-    logs.log.addFilter(note_failed_trial)
+    logs.configure(start.settings.log_format, start.settings.log_level)
     with ending_the_process(link):
         grammars, peaks = Pool.for_checkpoint(start.checkpoint), Peaks()
-        engine, capacity = start_engine(start, lambda trial: link.send(Trying(trial)))
+        left_out = set(start.disabled)
+        engine, capacity = start_engine(start, lambda trial: link.send(Trying(trial)), left_out.add)
         peaks.watch(engine.runner.decoder.kernels)
         examiner = Examiner(engine, peaks, left_out, lambda: link.send(cast(Message, Working())))
         link.send(capacity)

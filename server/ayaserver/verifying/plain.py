@@ -14,7 +14,9 @@ from ayaserver.formats.kv import INT8, KV_CODES, KvCodes
 from ayaserver.hardware.detect import detect
 from ayaserver.kernels.packed import PackedMatrix, is_float8
 from ayaserver.layers.decoder import Decoder
-from ayaserver.models.weights import EMBEDDING, HEAD, NORM, layer_name
+from ayaserver.loading.adapters import lora_factors
+from ayaserver.models.adapters import OWN_ADAPTER
+from ayaserver.models.weights import EMBEDDING, HEAD, NORM, ROLES, layer_name
 from ayaserver.verifying.questions import PlainLogprobs
 
 SLAB_VALUES, SLAB_ROWS = 2**23, 2048
@@ -60,17 +62,29 @@ class _Rounding:
         return _in_8_bits(x, self._kv_codes == INT8) if self._kv_codes else x
 
 
-def _in_8_bits(x: Tensor, whole: bool) -> Tensor:
+def _in_8_bits(x: Tensor, as_int8: bool) -> Tensor:
     """As int8 or FP8, with a scale for each row."""
-    scales = x.abs().amax(-1, keepdim=True).clamp(min=1e-30) / (127 if whole else 448)
+    scales = x.abs().amax(-1, keepdim=True).clamp(min=1e-30) / (127 if as_int8 else 448)
     steps = x / scales
-    return (steps.round() if whole else steps.to(torch.float8_e4m3fn).float()) * scales
+    return (steps.round() if as_int8 else steps.to(torch.float8_e4m3fn).float()) * scales
+
+
+def _own_updates(decoder: Decoder) -> dict[str, tuple[Tensor, Tensor] | None]:
+    """By module, the factors of an adapter beside the weights, which is a part of the model."""
+    if OWN_ADAPTER not in (names := decoder.lora_pool.names):
+        return {}
+    return {
+        f"{layer_name(index)}.{matrix}": lora_factors(layer, matrix, names.index(OWN_ADAPTER))
+        for index, layer in enumerate(decoder.layers)
+        for matrix in ROLES
+    }
 
 
 class _Model:
     def __init__(self, decoder: Decoder, rounding: _Rounding, sequences: list[list[int]]) -> None:
         self._model, self._round = decoder.model, rounding
         self._weights = {each.name: each for each in decoder.destinations}
+        self._updates = _own_updates(decoder)
         self._lengths = [len(sequence) for sequence in sequences]
         self._ids = torch.tensor(list(chain(*sequences)))
         positions = torch.cat([torch.arange(length) for length in self._lengths]).float()
@@ -98,7 +112,7 @@ class _Model:
         x = x.to(self._tensor(f"{name}.weight").device)
         following = self._ids.roll(-1).to(x.device)[:, None]
         total, chosen = torch.full_like(x[:, 0], -torch.inf), torch.zeros_like(x[:, 0])
-        for rows, product in self._products(x, name):
+        for rows, product in self._matmul_slabs(x, name):
             logits = product * self._model.logit_scale
             total = total.logaddexp(logits.logsumexp(1))
             columns = torch.arange(rows.start, rows.stop, device=x.device)
@@ -107,7 +121,7 @@ class _Model:
 
     def _mlp(self, x: Tensor, name: str) -> Tensor:
         gated = self._linear(x, f"{name}.gate_proj")
-        for rows, up in self._products(x, f"{name}.up_proj"):
+        for rows, up in self._matmul_slabs(x, f"{name}.up_proj"):
             gate = gated[:, rows]
             gated[:, rows] = self._round(self._round(gate * gate.sigmoid()) * up)
         return self._linear(gated, f"{name}.down_proj")
@@ -161,24 +175,28 @@ class _Model:
 
     def _linear(self, x: Tensor, name: str) -> Tensor:
         out = x.new_empty(len(x), self._weights[f"{name}.weight"].shape[0])
-        for rows, product in self._products(x, name):
+        for rows, product in self._matmul_slabs(x, name):
             out[:, rows] = product
         return out
 
-    def _products(self, x: Tensor, name: str) -> Iterator[tuple[slice, Tensor]]:
-        """`x` times each slab of a matrix's rows, with any bias."""
+    def _matmul_slabs(self, x: Tensor, name: str) -> Iterator[tuple[slice, Tensor]]:
+        """`x` times each slab of a matrix's rows, with any bias and adapter."""
         weight = self._weights[f"{name}.weight"]
         matrix, (height, width) = weight.target, weight.shape
         bias = self._tensor(f"{name}.bias") if f"{name}.bias" in self._weights else None
+        factor = self._round.factor
+        if update := self._updates.get(name):
+            shrunk, expand = factor(factor(x) @ factor(update[0]).T), factor(update[1])
         in_float8 = self._round.in_float8 and is_float8(matrix)
-        x = _in_8_bits(x, whole=False) if in_float8 else self._round.factor(x)
+        x = _in_8_bits(x, as_int8=False) if in_float8 else factor(x)
         step = min(max(SLAB_VALUES // width, 1), SLAB_ROWS)
         for start in range(0, height, step):
             rows = slice(start, min(start + step, height))
             stored = slice(weight.first_row + rows.start, weight.first_row + rows.stop)
             slab = matrix.read(stored) if isinstance(matrix, PackedMatrix) else matrix[stored]
-            product = x @ self._round.factor(slab).T
-            yield rows, self._round(product if bias is None else product + bias[rows])
+            product = x @ factor(slab).T
+            product = self._round(product if bias is None else product + bias[rows])
+            yield rows, self._round(product + shrunk @ expand[:, rows]) if update else product
 
     def _tensor(self, name: str) -> Tensor:
         tensor = self._weights[name].target

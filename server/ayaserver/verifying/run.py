@@ -87,7 +87,7 @@ async def verified(settings: Settings) -> AsyncIterator[tuple[Report, Session | 
 
 def _measure_card(plan: Plan) -> Rates:
     """Before the model takes its memory."""
-    device = max(plan.devices, key=lambda device: device.weights_bytes).name
+    device = max(plan.local_devices, key=lambda device: device.weights_bytes).name
     try:
         with stage("card"):
             rates: Rates = isolated.ask(

@@ -13,7 +13,6 @@ from ayaserver.contract import Sampling
 from ayaserver.planning.measured import MeasuredSpeed
 from ayaserver.planning.speed import Rates, Speed, matrix_weights, read_bytes
 from ayaserver.tasks import cancelling
-from ayaserver.units import ITEMSIZE
 from ayaserver.verifying.session import Session
 
 BATCHES = (1, 4, 16, 32, 48, 64, 80, 96, 128, 192, 256, 384, 512, 1024, 2048)
@@ -108,7 +107,7 @@ async def measure_speed(session: Session, card: Rates, beside_streams: int) -> M
     )
     model, plan = session.checkpoint.architecture, session.plan
     width = session.settings.tensor_parallel_size
-    size = model and plan.weights_bytes and read_bytes(plan, model, ITEMSIZE[plan.dtype])
+    size = model and plan.weights_bytes and read_bytes(plan, model)
     operations = model and 2 * matrix_weights(model) * prefill_rate
     return MeasuredSpeed(
         step_seconds=steps.step_seconds,

@@ -33,7 +33,11 @@ from ayaserver.protocol.messages import SELF_CHECK, Start, Trial
 from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS
 
 
-def start_engine(start: Start, announce: Callable[[Trial | None], None]) -> tuple[Engine, Capacity]:
+def start_engine(
+    start: Start,
+    announce: Callable[[Trial | None], None],
+    on_failure: Callable[[Trial], None] = lambda trial: None,
+) -> tuple[Engine, Capacity]:
     with stage("plan"):
         found = detect.detect()
         if not found.gpus and is_auto(start.settings.device_map):
@@ -44,7 +48,7 @@ def start_engine(start: Start, announce: Callable[[Trial | None], None]) -> tupl
     # torch counts the node's cores, and a pod that uses more than its limit is throttled.
     torch.set_num_threads(min(torch.get_num_threads(), found.host.cpus))
     try:
-        engine = build_engine(start, plan, Trials(start.disabled, announce))
+        engine = build_engine(start, plan, Trials(start.disabled, announce, on_failure))
     except torch.OutOfMemoryError as error:
         raise StartupError(
             "The GPU ran out of memory although the plan fitted. Another process may have taken "

@@ -17,9 +17,12 @@ class Trials:
     """Names each attempt to the front, which starts a new engine without it if this one dies."""
 
     def __init__(
-        self, disabled: frozenset[Trial], announce: Callable[[Trial | None], None]
+        self,
+        disabled: frozenset[Trial],
+        announce: Callable[[Trial | None], None],
+        on_failure: Callable[[Trial], None] = lambda trial: None,
     ) -> None:
-        self._disabled, self._announce = set(disabled), announce
+        self._disabled, self._announce, self._on_failure = set(disabled), announce, on_failure
 
     def attempt(
         self, name: str, work: Callable[[], T], *, variant: str = "", card: str = ""
@@ -38,6 +41,7 @@ class Trials:
             torch.cuda.synchronize()  # raises, with the blame still here, if the context is lost
         if failure:
             self._disabled.add(trial)
+            self._on_failure(trial)
             log.warning(
                 "Going on more slowly without %s: %s. See `ayaserver doctor`.", trial, failure
             )
