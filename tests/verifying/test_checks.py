@@ -1,5 +1,8 @@
 """The parts of `verify` that run inside the engine, for each family, precision and device."""
 
+import json
+import shutil
+
 import pytest
 import torch
 
@@ -9,9 +12,11 @@ from ayaserver.units import GIB
 from ayaserver.verifying import peaks, plain, repeating
 from ayaserver.verifying.accuracy import Served, judge
 from ayaserver.verifying.questions import PlainLogprobs
-from tests.support.checkpoints import FAMILIES, make_checkpoint, reference_logprobs
+from tests.support.adapters import make_adapter
+from tests.support.checkpoints import FAMILIES, make_checkpoint, make_tokenizer, reference_logprobs
 from tests.support.engine import generate, make_engine, random_prompt
 from tests.support.simulated_gpu import SMALL
+from tests.support.written import WRITTEN
 
 
 @torch.inference_mode()
@@ -57,6 +62,21 @@ def test_rounding_passes_and_a_little_more_fails(tiny, options, error):
     for kernels in engine.runner.decoder.kernels.values():
         kernels.attention = lambda *each, right=kernels.attention: right(*each) * error
     assert not accuracy(engine, kv_cache_dtype=cache).ok
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in WRITTEN.iterdir()))
+def test_the_plain_path_reads_each_saved_format_as_its_writer_does(tmp_path, name):
+    make_tokenizer().save_pretrained(folder := shutil.copytree(WRITTEN / name, tmp_path / name))
+    expected = json.loads((folder / "logprobs.json").read_text())
+    (found,) = plain_path(make_engine(folder), [expected["prompt"]]).exact
+    assert found == pytest.approx(expected["logprobs"], abs=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_adapter_beside_the_weights_passes(tiny, tmp_path, dtype):
+    folder = make_adapter(tiny(), shutil.copytree(tiny(), tmp_path / "model"))
+    other = ("other", str(make_adapter(tiny(), tmp_path / "other", seed=1)))
+    assert accuracy(make_engine(folder, dtype=dtype, lora_modules=(other,))).ok
 
 
 def test_fp8_activations_widen_the_tolerance(tiny):

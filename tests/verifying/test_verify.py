@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +17,6 @@ from ayaserver.settings import parse
 from ayaserver.verifying import run, timing
 from ayaserver.verifying.questions import ExaminedBackend
 from ayaserver.verifying.report import Report, without_names, without_secrets
-from tests.support.adapters import make_adapter
 from tests.support.planning import write_config
 from tests.support.vllm import VLLM_ENV, VLLM_FLAGS, needs_vllm
 
@@ -92,13 +90,6 @@ def test_a_fault_fails_its_own_check_and_no_other(tiny, monkeypatch, fault, name
     [failed] = [check for check in report.checks if not check.ok]
     assert (failed.name, report.ok, report.skipped) == (name, False, {})
     assert way_out in failed.detail
-
-
-def test_a_model_with_an_adapter_beside_its_weights_passes(tiny, tmp_path, monkeypatch):
-    folder = shutil.copytree(tiny(), tmp_path / "model")
-    make_adapter(tiny(), folder)
-    report = with_fault("none", folder, monkeypatch)
-    assert [check for check in report.checks if not check.ok] == [] and not report.skipped
 
 
 @pytest.mark.parametrize(("fault", "sign"), [("hung", "silent"), ("idle", "got a token")])

@@ -10,7 +10,7 @@ STRIP = 64  # columns are packed in strips this wide; the kernels are written fo
 class Packing:
     """A weight is the value of its code, less any zero point, times a float32 scale."""
 
-    code: str  # its module in `kernels/unpack/`
+    code: str  # its module in `kernels/matmul/unpack/`
     values: tuple[float, ...] = field(repr=False, compare=False)  # by code
     group: int | None = None  # columns that share a scale, a power of two; None for a whole row
     has_zeros: bool = False  # from 0 to 16, each in the place of its scale's lowest byte

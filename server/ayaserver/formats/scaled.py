@@ -18,6 +18,8 @@ class Scaled(PackedFormat):
     layout: Packing
     # With activation order, a group's columns are scattered. This is then UNREAD or a digest of
     # their order, so that only matrices with the same order are equal in format, and joined.
+    # It costs a gather before each matmul, and 4 bytes a column that the plan counts as runtime.
+    # llm-compressor's default order changes only the calibration, and so costs nothing.
     order: str = ""
     order_suffix: str = ""  # of the tensor that gives each column's group
 

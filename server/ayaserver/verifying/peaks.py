@@ -4,10 +4,10 @@ import threading
 import time
 from collections.abc import Iterable
 
-import psutil
 import torch
 
 from ayaserver.hardware.detect import detect
+from ayaserver.logs import host_bytes
 
 SAMPLE_SECONDS = 0.005
 
@@ -16,8 +16,7 @@ class Peaks:
     def __init__(self) -> None:
         """Call this before the start. As in the plan, what is taken by now is not counted."""
         self._free = {f"cuda:{index}": gpu.free_bytes for index, gpu in enumerate(detect().gpus)}
-        self._process = psutil.Process()
-        self._host_before = self._host_peak = self._host_bytes()
+        self._host_before = self._host_peak = host_bytes()
         self._devices: list[str] = []
 
     def watch(self, devices: Iterable[str]) -> None:
@@ -40,11 +39,7 @@ class Peaks:
         held = self._free[device] - torch.cuda.mem_get_info(device)[0]
         return held + torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)
 
-    def _host_bytes(self) -> int:
-        memory = self._process.memory_info()
-        return memory.rss - memory.shared  # mapped files can be dropped
-
     def _sample_host(self) -> None:
         while True:
-            self._host_peak = max(self._host_peak, self._host_bytes())
+            self._host_peak = max(self._host_peak, host_bytes())
             time.sleep(SAMPLE_SECONDS)

@@ -14,6 +14,7 @@ from ayaserver.formats.kv import INT8, KV_CODES, KvCodes
 from ayaserver.hardware.detect import detect
 from ayaserver.kernels.packed import PackedMatrix, is_float8
 from ayaserver.layers.decoder import Decoder
+from ayaserver.layers.linear.scaled import ScaledLinear
 from ayaserver.loading.adapters import lora_factors
 from ayaserver.models.adapters import OWN_ADAPTER
 from ayaserver.models.weights import EMBEDDING, HEAD, NORM, ROLES, layer_name
@@ -187,6 +188,8 @@ class _Model:
         factor = self._round.factor
         if update := self._updates.get(name):
             shrunk, expand = factor(factor(x) @ factor(update[0]).T), factor(update[1])
+        if isinstance(weight.linear, ScaledLinear) and weight.linear.order is not None:
+            x = x[:, weight.linear.order]  # as the matrix's columns lie, with activation order
         in_float8 = self._round.in_float8 and is_float8(matrix)
         x = _in_8_bits(x, as_int8=False) if in_float8 else factor(x)
         step = min(max(SLAB_VALUES // width, 1), SLAB_ROWS)
