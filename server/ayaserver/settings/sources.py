@@ -82,8 +82,10 @@ def choose(command: str, layers: list[Iterable[Given]], notify: Notify) -> dict[
     def override(name: str, winner: Given) -> None:
         loser = chosen.pop(name, None)
         if loser and (loser.name, loser.text) != (winner.name, winner.text):
-            earlier = "An earlier " if loser.source == winner.source else ""
-            notify(f"{earlier}{loser.source} has no effect: {winner.source} overrides it.")
+            source = loser.source
+            if source == winner.source:
+                source = f"An earlier {source}, typed or in --config,"
+            notify(f"{source} has no effect: {winner.source} overrides it.")
 
     for layer in layers:
         # A pod's variables are meant for `serve`, and must not stop `doctor` from running there.
