@@ -38,7 +38,7 @@ def serve(folder: Path, quantization: str, share: float) -> str:
         memory.wait_until_released()
     if warnings := [line for line in log.read_text().splitlines() if "more slowly" in line]:
         return f"{warnings[0]} | |"
-    sizes = processes.sizes_in_log(log, "torch")
+    sizes = processes.sizes_in_log(log, "ayaserver")
     planned, peak = sizes["planned_bytes"] / 2**30, memory.peak_bytes / 2**30
     return f"{sizes['kv_cache_tokens']:,} | {planned:.2f} | {peak:.2f}"
 

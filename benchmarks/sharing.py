@@ -189,7 +189,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch, port = Path(name), free_port()
         (scratch / "config.json").write_text(json.dumps(read_config(MODELS["8b"]) | SHAPES))
-        folder = prepare(Model("tiny", scratch, ()), "plain", scratch)
+        folder = prepare(Model("tiny", scratch), "plain", scratch)
         command = ["sh", "-c", 'ulimit -n 1024; exec "$@"', "sh", sys.executable, "-m", "ayaserver"]
         command += ["--model_dir", str(folder), "--load_format", "dummy", "--host", "127.0.0.1"]
         command += ["--http_port", str(port), "--kv_cache_tokens", "262144", *flags]

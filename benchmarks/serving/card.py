@@ -1,4 +1,4 @@
-"""The card: its name, copy bandwidth and memory in use. torch.cuda covers AMD's cards too."""
+"""The card: its name and its memory. torch.cuda covers AMD's cards too."""
 
 import json
 import platform
@@ -14,11 +14,11 @@ def describe() -> dict:
     """Measure in a child, so that this process holds no memory on the card."""
     command = [sys.executable, "-m", __name__]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
-        _used_bytes()  # imports torch meanwhile
+        used_bytes()  # imports torch meanwhile
         output = child.communicate()[0]
     if child.returncode:
         raise SystemExit("The card could not be measured: see the error above.")
-    packages = ("torch", "triton", "transformers", "vllm", "bitsandbytes")
+    packages = ("torch", "triton", "transformers", "vllm")
     versions = {name: metadata.version(name) for name in packages if _is_installed(name)}
     return json.loads(output.splitlines()[-1]) | {"versions": versions}
 
@@ -31,22 +31,27 @@ class MemoryWatch:
     """The most memory that the driver reports in use, above what was in use at first."""
 
     def __init__(self) -> None:
-        self._idle = self._peak = _used_bytes()
+        self._idle = self._peak = used_bytes()
 
     @property
     def peak_bytes(self) -> int:
         return self._peak - self._idle
 
     def sample(self) -> None:
-        self._peak = max(self._peak, _used_bytes())
+        self._peak = max(self._peak, used_bytes())
 
     def wait_until_released(self) -> None:
-        deadline = time.monotonic() + 30
-        while _used_bytes() > self._idle + 2**27 and time.monotonic() < deadline:
-            time.sleep(0.05)
+        wait_until_used(self._idle + 2**27, seconds=30)
 
 
-def _used_bytes() -> int:
+def wait_until_used(most_bytes: float, seconds: float) -> None:
+    """The driver frees a process's memory some time after its end."""
+    deadline = time.monotonic() + seconds
+    while used_bytes() > max(most_bytes, 0) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def used_bytes() -> int:
     import torch
 
     try:
@@ -55,32 +60,15 @@ def _used_bytes() -> int:
         return 0
 
 
-def _copy_bytes_per_s() -> float:
-    import torch
-
-    source = torch.randint(256, (2**31,), dtype=torch.uint8, device="cuda")
-    target = torch.empty_like(source)
-    seconds = []
-    for _ in range(15):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        target.copy_(source)
-        end.record()
-        end.synchronize()
-        seconds.append(start.elapsed_time(end) / 1e3)
-    return 2 * source.nbytes / sorted(seconds)[len(seconds) // 2]  # read once, written once
-
-
 def _facts() -> dict:
     import torch
 
-    if torch.cuda.is_available():
-        free, total = torch.cuda.mem_get_info()
-        facts = {"device": torch.cuda.get_device_name(), "copy_bytes_per_s": _copy_bytes_per_s()}
+    if on_gpu := torch.cuda.is_available():
+        device, free = torch.cuda.get_device_name(), torch.cuda.mem_get_info()[0]
     else:
-        free, total = psutil.virtual_memory().available, psutil.virtual_memory().total
-        facts = {"device": f"{platform.machine()} CPU, {psutil.cpu_count()} cores"}
-    return facts | {"free_bytes": free, "memory_bytes": total}
+        device = f"{platform.machine()} CPU, {psutil.cpu_count()} cores"
+        free = psutil.virtual_memory().available
+    return {"device": device, "on_gpu": on_gpu, "free_bytes": free}
 
 
 if __name__ == "__main__":

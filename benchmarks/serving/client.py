@@ -1,45 +1,53 @@
-"""The one streaming client that times every server. It parses nothing until the clock stops."""
+"""The one streaming client that times every server."""
 
 import asyncio
 import contextlib
+import gc
 import http.client
 import itertools
 import json
 import time
+from collections.abc import Callable
 
 import aiohttp
+import msgspec
 
 from benchmarks.serving.rounds import Reply
-from benchmarks.serving.workloads import Traffic, Workload
+from benchmarks.serving.workloads import Workload
 
 MODEL_NAME = "benchmark"
 SILENCE_SECONDS = 90
 GENERATE_SECONDS = 300  # it says nothing until a round is over
+WATCH_SECONDS = 0.02
 
-Lines = list[tuple[float, bytes]]
+# Given the time and the replies to what was sent so far, whether to hang up on the rest.
+Watch = Callable[[float, list[Reply]], bool]
 
 
-def run_round(url: str, workload: Workload, prompts: list[list[int]]) -> list[Reply]:
+def run_round(
+    url: str, workload: Workload, prompts: list[list[int]], is_over: Watch = lambda *_: False
+) -> list[Reply]:
     settings = {
         "model": MODEL_NAME,
+        "temperature": 0,
         "ignore_eos": True,
         "stream": True,
         "stream_options": {"include_usage": True},
-        **({"temperature": 0.7, "top_p": 0.9} if workload.sampled else {"temperature": 0}),
     }
     requests = zip(prompts, workload.answer_lengths(), itertools.cycle(workload.fields))
     bodies = [
-        json.dumps(settings | fields | {"prompt": prompt, "max_tokens": length}).encode()
+        msgspec.json.encode(settings | fields | {"prompt": prompt, "max_tokens": length})
         for prompt, length, fields in requests
     ]
-    streams = asyncio.run(_post_all(url, bodies, workload.delays()))
-    return [_parse(sent, lines) for sent, lines in streams]
+    gc.disable()  # its pauses would count as the server's
+    try:
+        return asyncio.run(_post_all(url, bodies, workload.delays(), is_over))
+    finally:
+        gc.enable()
 
 
 def generate_round(url: str, workload: Workload, prompts: list[list[int]]) -> list[Reply]:
-    """A round of generate.py, which keeps the time itself."""
-    if workload.sampled or any(workload.fields) or isinstance(workload, Traffic):
-        raise RuntimeError("transformers is timed only on plain, greedy batches")
+    """A greedy batch for generate.py, which keeps the time itself."""
     connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=GENERATE_SECONDS)
     with contextlib.closing(connection):
         job = {"prompts": prompts, "tokens_out": workload.tokens_out}
@@ -48,39 +56,51 @@ def generate_round(url: str, workload: Workload, prompts: list[list[int]]) -> li
 
 
 async def _post_all(
-    url: str, bodies: list[bytes], delays: list[float]
-) -> list[tuple[float, Lines]]:
+    url: str, bodies: list[bytes], delays: list[float], is_over: Watch
+) -> list[Reply]:
+    replies: list[Reply] = []
+
+    async def send_all(session: aiohttp.ClientSession) -> None:
+        began = time.perf_counter()
+        async with asyncio.TaskGroup() as streams:
+            for body, delay in zip(bodies, delays, strict=True):
+                await asyncio.sleep(began + delay - time.perf_counter())
+                replies.append(Reply(time.perf_counter()))
+                streams.create_task(_post(session, body, replies[-1]))
+
     async with aiohttp.ClientSession(
         url,
-        # Servers close an idle connection after 5 s, which a new request must not race.
-        connector=aiohttp.TCPConnector(keepalive_timeout=2),
+        # By default, request 101 would wait in here. And servers close an idle connection after
+        # 5 s, which a new request must not race.
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
         headers={"Content-Type": "application/json"},
         timeout=aiohttp.ClientTimeout(sock_read=SILENCE_SECONDS),
     ) as session:
-        return await asyncio.gather(*map(_post, itertools.repeat(session), bodies, delays))
+        sending = asyncio.create_task(send_all(session))
+        while not is_over(time.perf_counter(), replies) and not sending.done():
+            await asyncio.wait([sending], timeout=WATCH_SECONDS)
+        sending.cancel()
+        await asyncio.wait([sending])
+    if not sending.cancelled() and (failed := sending.exception()):
+        raise failed.exceptions[0] if isinstance(failed, ExceptionGroup) else failed
+    return replies
 
 
-async def _post(session: aiohttp.ClientSession, body: bytes, delay: float) -> tuple[float, Lines]:
-    await asyncio.sleep(delay)
-    sent = time.perf_counter()
+async def _post(session: aiohttp.ClientSession, body: bytes, reply: Reply) -> None:
     async with session.post("/v1/completions", data=body) as response:
         if response.status != 200:
             raise RuntimeError(f"status {response.status}: {await response.text()}")
-        return sent, [(time.perf_counter(), line) async for line in response.content]
+        async for line in response.content:
+            if line.startswith(b"data: {"):
+                _note(reply, time.perf_counter(), msgspec.json.decode(line[6:]))
 
 
-def _parse(sent: float, lines: Lines) -> Reply:
-    arrivals, tokens = [], 0
-    for when, line in lines:
-        if not line.startswith(b"data: {"):
-            continue
-        chunk = json.loads(line.removeprefix(b"data: "))
-        if "error" in chunk:
-            raise RuntimeError(f"the stream failed: {chunk['error']}")
-        # Random weights may choose ids that have no text, so an empty chunk counts too,
-        # unless it only closes a stream.
-        for choice in chunk["choices"]:
-            if choice["text"] or not choice.get("finish_reason") or not arrivals:
-                arrivals.append(when)
-        tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
-    return Reply(sent, arrivals, tokens)
+def _note(reply: Reply, now: float, chunk: dict) -> None:
+    if "error" in chunk:
+        raise RuntimeError(f"the stream failed: {chunk['error']}")
+    # Random weights may choose ids that have no text, so an empty chunk counts too, unless it only
+    # closes a stream.
+    for choice in chunk["choices"]:
+        if choice["text"] or not choice.get("finish_reason") or not reply.arrivals:
+            reply.arrivals.append(now)
+    reply.tokens = (chunk.get("usage") or {}).get("completion_tokens", reply.tokens)

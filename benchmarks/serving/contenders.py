@@ -6,40 +6,31 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ayaserver.backends.vllm.adapters import TARGETS
 from benchmarks.serving import adapters
 from benchmarks.serving.client import MODEL_NAME
 from benchmarks.serving.models import Model
-from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, MAX_REQUESTS, WORKLOADS
+from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, MAX_REQUESTS
 
-GREEDY = ("one", "16", "64", "articles", "steady")
-LONG = ("64", "wikimedia", "long-answers", "document")
-ADAPTED = ("16-lora",)
-PLAIN = tuple(name for name in WORKLOADS if name not in ADAPTED)
-DRAFTED = ("1-right", "1-wrong", "16-right", "16-wrong")
-SHORT_STEP_TOKENS = 2048  # vLLM is timed with these too, and the faster of its two sizes counts
 # With their scales, to tell what fits together.
 WEIGHT_BYTES = {"int8": 1.0, "FP8": 1.0, "block FP8": 1.0, "NF4": 0.5625, "GPTQ": 0.53125}
+VLLM_GRAPH_TOKENS = 512  # its default would leave out steps with a short prompt
+VLLM_STEPS = (2048, 3072, 4096)  # beside MAX_BATCHED_TOKENS
 
 
 @dataclass(frozen=True)
 class Contender:
     title: str
     program: Literal["ayaserver", "vllm", "transformers"]
-    engine: Literal["torch", "vllm", "transformers"]  # one engine's contenders share its caches
     flags: tuple[str, ...] = ()
-    workloads: tuple[str, ...] = PLAIN  # those that --contenders gives it
     variant: str = "plain"  # see models.prepare
-    large: bool = True  # whether it runs 32B when only --models or --workloads is given
     weights: str = "16 bits"
-    # vLLM's largest graph. Its default of 128 would leave out steps with a short prompt.
-    graph_rows: int = 512
     kv_cache_dtype: str = "auto"
+    real_vocabulary: bool = False  # the cost of a schema's masks depends on it
     host: str = ""  # the contender whose server it uses, if it has none of its own
     fields: dict = field(default_factory=dict)  # more fields of each request
 
 
-OURS, VLLM = Contender("ayaserver", "ayaserver", "torch"), Contender("vLLM", "vllm", "vllm")
+OURS, VLLM = Contender("ayaserver", "ayaserver"), Contender("vLLM", "vllm")
 
 
 def _kind(base: Contender, name: str, *flags: str, **changes: Any) -> Contender:
@@ -47,19 +38,19 @@ def _kind(base: Contender, name: str, *flags: str, **changes: Any) -> Contender:
 
 
 def _quantized(base: Contender, weights: str, *flags: str, **changes: Any) -> Contender:
-    return _kind(base, weights, *flags, workloads=GREEDY, weights=weights, **changes)
+    return _kind(base, weights, *flags, weights=weights, **changes)
 
 
 def _with_fp8_cache(base: Contender, weights: str, *flags: str, **changes: Any) -> Contender:
-    changes |= {"workloads": LONG, "weights": weights, "kv_cache_dtype": "fp8", "large": False}
+    changes |= {"weights": weights, "kv_cache_dtype": "fp8"}
     return _kind(base, f"{weights}, 8-bit cache", *flags, **changes)
 
 
-def _lookup(method: str) -> Contender:
-    """With as many draft tokens a step as ours."""
-    lookup = {"method": method, "num_speculative_tokens": 15}
-    flag = json.dumps(lookup | {"prompt_lookup_min": 2, "prompt_lookup_max": 5})
-    return _kind(VLLM, method, f"--speculative-config={flag}", workloads=DRAFTED, large=False)
+def _in_steps(host: str, tokens: int) -> Contender:
+    """It gets the same prompts as its host, so a salt keeps their prefix caches apart."""
+    base = CONTENDERS[host]
+    fields = {"vllm_xargs": {"step_tokens": tokens}, "cache_salt": str(tokens)}
+    return replace(base, title=f"{base.title}, steps of {tokens:,}", host=host, fields=fields)
 
 
 CONTENDERS = {
@@ -69,51 +60,24 @@ CONTENDERS = {
     "ayaserver-fp8": _quantized(OURS, "FP8", "--quantization=fp8"),
     "ayaserver-gptq": _quantized(OURS, "GPTQ", variant="gptq"),
     "ayaserver-fp8-kv8": _with_fp8_cache(OURS, "FP8", "--quantization=fp8"),
+    "ayaserver-int8-kv8": _with_fp8_cache(OURS, "int8", "--quantization=int8"),
     "ayaserver-block-kv8": _with_fp8_cache(OURS, "block FP8", variant="block"),
-    "ayaserver-auto": _kind(
-        OURS, "speculating", "--speculation=auto", workloads=(*DRAFTED, "64-wrong")
-    ),
-    "ayaserver-lora": _kind(OURS, "LoRA", workloads=("16", *ADAPTED), variant="lora", large=False),
-    "ayaserver-vllm": Contender(
-        "ayaserver over vLLM", "ayaserver", "vllm", workloads=("one", "64"), large=False
-    ),
+    "ayaserver-plain": _kind(OURS, "plain", real_vocabulary=True),
+    "ayaserver-auto": _kind(OURS, "speculating", "--speculation=auto", real_vocabulary=True),
+    "ayaserver-lora": _kind(OURS, "LoRA", variant="lora", real_vocabulary=True),
     "vllm": VLLM,
-    "vllm-tuned": _kind(VLLM, "tuned", "--api-server-count=2", large=False),
     "vllm-fp8": _quantized(VLLM, "FP8", "--quantization=fp8"),
     "vllm-gptq": _quantized(VLLM, "GPTQ", variant="gptq"),
     "vllm-fp8-kv8": _with_fp8_cache(VLLM, "FP8", "--quantization=fp8"),
     "vllm-block-kv8": _with_fp8_cache(VLLM, "block FP8", variant="block"),
-    "vllm-ngram": _lookup("ngram"),
-    "vllm-ngram-gpu": _lookup("ngram_gpu"),
-    "vllm-lora": _kind(
-        VLLM,
-        "LoRA",
-        "--enable-lora",
-        f"--max-loras={len(adapters.NAMES)}",
-        f"--max-lora-rank={adapters.RANK}",
-        "--lora-target-modules",
-        *TARGETS,
-        workloads=ADAPTED,
-        variant="lora",
-        large=False,
-        graph_rows=MAX_REQUESTS,  # with adapters, each size takes seconds to capture
-    ),
-    "transformers": Contender(
-        "transformers", "transformers", "transformers", (), ("one", "16", "16-short"), large=False
-    ),
+    "transformers": Contender("transformers", "transformers"),
 }
-
-
-def _in_short_steps(host: str) -> Contender:
-    """It gets the same prompts as its host, so a salt keeps their prefix caches apart."""
-    base = CONTENDERS[host]
-    title = f"{base.title}, steps of {SHORT_STEP_TOKENS:,}"
-    fields = {"vllm_xargs": {"step_tokens": SHORT_STEP_TOKENS}, "cache_salt": "short"}
-    return replace(base, title=title, workloads=LONG, large=False, host=host, fields=fields)
-
-
-HOSTS = ("vllm", "vllm-fp8-kv8", "vllm-block-kv8")
-CONTENDERS |= {f"{host}-short": _in_short_steps(host) for host in HOSTS}
+CONTENDERS |= {
+    f"{host}-{tokens}": _in_steps(host, tokens)
+    for host, contender in CONTENDERS.items()
+    if contender.program == "vllm"
+    for tokens in VLLM_STEPS
+}
 
 
 def server_of(name: str) -> str:
@@ -121,12 +85,11 @@ def server_of(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Allowance:
-    """What a server may take when others share the card."""
+class KvCache:
+    """Its size is fixed, so that servers can share the card."""
 
-    kv_tokens: int
-    kv_bytes: int
-    share: float  # of the card, for all that it holds
+    tokens: int
+    bytes: int
 
 
 def server_command(
@@ -136,20 +99,14 @@ def server_command(
     port: int,
     dtype: str,
     on_gpu: bool,
-    allowance: Allowance | None = None,
+    cache: KvCache,
 ) -> list[str]:
     if contender.program == "transformers":
         job = {"folder": str(folder), "random": model.random, "dtype": dtype, "port": port}
         return [sys.executable, "-m", "benchmarks.serving.generate", json.dumps(job)]
-    if contender.program == "ayaserver":
-        command = ["ayaserver", f"--model_dir={folder}", f"--model_name={MODEL_NAME}"]
-        command += [f"--http_port={port}", f"--backend={contender.engine}", "--log_format=json"]
-        # Random weights would flatter it. A contender's own flags come later, and so win.
-        command.append("--speculation=off")
-    else:
-        command = ["vllm.entrypoints.cli.main", "serve", str(folder), f"--port={port}"]
-        command += [f"--served-model-name={MODEL_NAME}", "--disable-uvicorn-access-log"]
-    command += ["--host=127.0.0.1", f"--dtype={dtype}", *contender.flags]
+    own = _our_command if contender.program == "ayaserver" else _vllm_command
+    command = [*own(folder, port, on_gpu, cache), *contender.flags]
+    command += ["--host=127.0.0.1", f"--dtype={dtype}"]
     command += [f"--max-model-len={MAX_MODEL_LEN}", f"--max-num-seqs={MAX_REQUESTS}"]
     if contender.variant == "lora":
         command += ["--lora-modules", *(f"{name}={folder / name}" for name in adapters.NAMES)]
@@ -157,29 +114,26 @@ def server_command(
         command.append("--load-format=dummy")
     if contender.kv_cache_dtype != "auto":
         command.append(f"--kv-cache-dtype={contender.kv_cache_dtype}")
-    if on_gpu and contender.engine == "vllm":  # our engine times its steps, and chooses
-        command.append(f"--max-num-batched-tokens={MAX_BATCHED_TOKENS}")
-    if contender in map(CONTENDERS.get, HOSTS):
-        command.append("--scheduler-cls=benchmarks.serving.vllm_steps.StepsByRequest")
-    command += _memory_flags(contender, model, on_gpu, allowance)
-    if contender.engine == "vllm":
-        command.append(
-            f"--max-cudagraph-capture-size={contender.graph_rows}" if on_gpu else "--enforce-eager"
-        )
     return [sys.executable, "-m", *command]
 
 
-def _memory_flags(
-    contender: Contender, model: Model, on_gpu: bool, allowance: Allowance | None
-) -> list[str]:
-    flags, share = [], model.memory_share
-    if allowance and contender.engine == "torch":
-        flags.append(f"--kv_cache_tokens={allowance.kv_tokens}")
-    elif allowance:
-        flags.append(f"--kv-cache-memory-bytes={allowance.kv_bytes}")
-        # Given a cache's size, vLLM only checks that this much is free. Our front plans within it.
-        share = round(allowance.share, 3) if contender.program == "ayaserver" else 0.02
-    return [*flags, f"--gpu-memory-utilization={share}"] if on_gpu else flags
+def _our_command(folder: Path, port: int, on_gpu: bool, cache: KvCache) -> list[str]:
+    command = ["ayaserver", f"--model_dir={folder}", f"--model_name={MODEL_NAME}"]
+    command += [f"--http_port={port}", "--backend=torch", "--log_format=json"]
+    # Random weights would flatter speculation. A contender's own flags come later, and so win.
+    command += ["--speculation=off", f"--kv_cache_tokens={cache.tokens}"]
+    return [*command, "--gpu-memory-utilization=0.98"] if on_gpu else command
+
+
+def _vllm_command(folder: Path, port: int, on_gpu: bool, cache: KvCache) -> list[str]:
+    command = ["vllm.entrypoints.cli.main", "serve", str(folder), f"--port={port}"]
+    command += [f"--served-model-name={MODEL_NAME}", "--disable-uvicorn-access-log"]
+    command.append(f"--max-num-batched-tokens={MAX_BATCHED_TOKENS}")
+    command.append("--scheduler-cls=benchmarks.serving.vllm_steps.StepsByRequest")
+    # Given a cache's size, vLLM only checks that this share is free.
+    command += [f"--kv-cache-memory-bytes={cache.bytes}", "--gpu-memory-utilization=0.02"]
+    graphs = f"--max-cudagraph-capture-size={VLLM_GRAPH_TOKENS}"
+    return [*command, graphs if on_gpu else "--enforce-eager"]
 
 
 def environment(cache: Path) -> dict[str, str]:

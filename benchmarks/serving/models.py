@@ -1,20 +1,16 @@
-"""Model folders for the benchmark: a config, a generated tokenizer and, if need be, weights."""
+"""Model folders for the benchmark: a config and a tokenizer, and for LoRA some adapters."""
 
 import functools
 import itertools
 import json
 import lzma
-import math
-import shutil
 import string
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ayaserver.checkpoint.shipped import SHAPES
 from benchmarks.serving.adapters import write_adapters
-from benchmarks.serving.workloads import WORKLOADS
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -24,8 +20,6 @@ if TYPE_CHECKING:
 class Model:
     name: str
     source: Path | str  # a folder with config.json, or the Hub's name for real weights
-    workloads: tuple[str, ...]
-    memory_share: float = 0.92
 
     @property
     def random(self) -> bool:
@@ -35,13 +29,9 @@ class Model:
 MODELS = {
     model.name: model
     for model in (
-        Model(
-            "8b",
-            SHAPES / "aya-expanse-8b",
-            tuple(name for name in WORKLOADS if name not in ("16-short", "articles")),
-        ),
-        Model("32b", SHAPES / "aya-expanse-32b", ("one", "articles", "steady"), memory_share=0.95),
-        Model("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", ("one", "16-short")),
+        Model("8b", SHAPES / "aya-expanse-8b"),
+        Model("32b", SHAPES / "aya-expanse-32b"),
+        Model("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     )
 }
 
@@ -73,7 +63,7 @@ def find_model(name: str) -> Model:
     folder = Path(name).resolve()
     if not (folder / "config.json").is_file():
         raise SystemExit(f"{name} is none of {', '.join(MODELS)}, nor a folder with config.json")
-    return Model(folder.name, folder, tuple(WORKLOADS))
+    return Model(folder.name, folder)
 
 
 @functools.cache
@@ -86,27 +76,22 @@ def read_config(model: Model) -> dict:
 
 
 def prepare(model: Model, variant: str, scratch: Path, tokenizer: Path | None = None) -> Path:
-    """Return the folder to serve. `variant` is plain, lora, files (weights) or in QUANTIZED."""
+    """Return the folder to serve. `variant` is plain, lora, or in QUANTIZED."""
     if isinstance(model.source, str):
         from huggingface_hub import snapshot_download
 
         return Path(snapshot_download(model.source, allow_patterns=["*.json", "*.safetensors"]))
-    folder = scratch / f"{model.name}-{variant}"
+    folder = scratch / f"{model.name}-{variant}{'-real-vocabulary' if tokenizer else ''}"
     if folder.exists():
         return folder
     config = dict(read_config(model))
-    if variant == "plain":
-        folder.mkdir()
-        _write_tokenizer(folder, config, tokenizer)
-    else:
-        shutil.copytree(prepare(model, "plain", scratch, tokenizer), folder)
+    folder.mkdir()
+    _write_tokenizer(folder, config, tokenizer)
     if variant in QUANTIZED:
         config["quantization_config"] = QUANTIZED[variant]
     (folder / "config.json").write_text(json.dumps(config))
     if variant == "lora":
         write_adapters(folder, config)
-    if variant == "files":
-        _write_weights(folder)
     return folder
 
 
@@ -154,25 +139,3 @@ def _made_up_tokenizer(config: dict) -> "Tokenizer":
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(list(special.values()))
     return tokenizer
-
-
-def _write_weights(folder: Path) -> None:
-    """Repeat one random block, since drawing billions of numbers on a CPU takes minutes."""
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
-    entries, size = {}, 0
-    for name, weight in model.named_parameters():
-        start, size = size, size + 2 * weight.numel()
-        entries[name] = {"dtype": "BF16", "shape": weight.shape, "data_offsets": [start, size]}
-    header = json.dumps(entries).encode()
-    header += b" " * (-len(header) % 8)
-    if shutil.disk_usage(folder).free < size:
-        raise RuntimeError(f"it needs {size / 2**30:.0f} GiB on disk; set TMPDIR to a larger one")
-    block = (0.02 * torch.randn(2**24 + 1)).bfloat16().view(torch.uint8).numpy()
-    with open(folder / "model.safetensors", "wb") as file:
-        file.write(struct.pack("<Q", len(header)) + header)
-        for index in range(math.ceil(size / len(block))):
-            file.write(block[: size - index * len(block)].data)

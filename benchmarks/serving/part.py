@@ -19,11 +19,6 @@ class Ratio:
     over: tuple[Figure, ...]  # the best of those that were measured counts
     least: float = 0.0
     most: float = math.inf
-    otherwise: Figure = ()  # the nearest peer, with no target, on a card where `over` cannot start
-
-    @property
-    def figures(self) -> tuple[Figure, ...]:
-        return tuple(filter(None, (self.figure, *self.over, self.otherwise)))
 
 
 @dataclass(frozen=True)
@@ -32,8 +27,6 @@ class Part:
     model: Model
     title: str = ""
     ratios: tuple[Ratio, ...] = ()
-    also: tuple[Figure, ...] = ()  # timed, though no ratio needs them
-    headline: bool = False  # the report gives its latencies too
     on_gpu: bool = True  # whether a run that names no parts takes it with a card, or without
 
     def __post_init__(self) -> None:
@@ -43,7 +36,7 @@ class Part:
 
     @property
     def figures(self) -> list[Figure]:
-        return [*(figure for ratio in self.ratios for figure in ratio.figures), *self.also]
+        return [figure for ratio in self.ratios for figure in (ratio.figure, *ratio.over)]
 
     @property
     def contenders(self) -> list[str]:
@@ -56,40 +49,19 @@ class Part:
     @property
     def startups(self) -> list[str]:
         """Contenders whose cold and warm starts are timed."""
-        return self._with("startup_s")
-
-    @property
-    def alone(self) -> list[str]:
-        """Contenders that get the card to themselves, as the driver's figure for memory needs."""
-        return self._with("peak_bytes")
-
-    def _with(self, key: str) -> list[str]:
-        return list(dict.fromkeys(figure[0] for figure in self.figures if figure[1] == key))
+        return list(dict.fromkeys(f[0] for f in self.figures if f[1] == "startup_s"))
 
 
 def timed(name: str, work: str, measure: str = "tokens_per_s") -> Figure:
     return name, "workloads", work, measure
 
 
-def faster(
-    name: str, peers: tuple[str, ...], least: dict[str, float], otherwise: str = ""
-) -> tuple[Ratio, ...]:
-    """The least ratio of tokens a second to the best of `peers`, by workload. 0 sets no target."""
-    return tuple(
-        Ratio(
-            timed(name, work),
-            tuple(timed(peer, work) for peer in peers),
-            bound,
-            otherwise=timed(otherwise, work) if otherwise else (),
-        )
-        for work, bound in least.items()
-    )
+def against(
+    name: str, peers: list[str], work: str, least: float = 0.0, measure: str = "tokens_per_s"
+) -> Ratio:
+    return Ratio(timed(name, work, measure), tuple(timed(p, work, measure) for p in peers), least)
 
 
 def keeps(name: str, work: str, plain: str, least: float) -> Ratio:
     """How much of its speed on `plain` a contender keeps on `work`."""
     return Ratio(timed(name, work), (timed(name, plain),), least)
-
-
-def plan_holds(name: str) -> Ratio:
-    return Ratio((name, "planned_bytes"), ((name, "peak_bytes"),), least=0.95, most=1.05)

@@ -78,10 +78,10 @@ def _answers(port: int, path: str) -> bool:
         connection.close()
 
 
-def sizes_in_log(log: Path, engine: str) -> dict[str, int]:
+def sizes_in_log(log: Path, program: str) -> dict[str, int]:
     """The weights' size as the engine logged it, and for ours the plan too."""
     text = log.read_text(errors="replace")
-    if engine == "vllm":
+    if program == "vllm":
         loaded = re.search(r"Model loading took ([\d.]+) GiB", text)
         return {"weights_bytes": int(float(loaded[1]) * 2**30)} if loaded else {}
     found = re.findall(r'"(weights_bytes|kv_cache_tokens)": (\d+)', text)

@@ -26,12 +26,12 @@ class Record:
     model: str
     machine: dict
     dtype: str
+    random_weights: bool
     entries: dict[str, dict] = field(default_factory=dict)  # by contender
     recipe: str = ""
     repeats: int = 0
     code: str = ""
     ended: str = ""
-    paces: dict[str, dict] = field(default_factory=dict)  # steady traffic's rate, and who set it
 
     @property
     def failed(self) -> bool:
@@ -47,9 +47,6 @@ class Record:
 
     def get(self, figure: Figure) -> float | None:
         name, *keys = figure
-        if keys == ["limit_tokens_per_s"]:
-            weights = self.get((name, "weights_bytes"))
-            return self.machine.get("copy_bytes_per_s", 0) / weights if weights else None
         value: Any = self.entries.get(name)
         for key in keys:
             value = (value or {}).get(key)
@@ -60,9 +57,13 @@ class Record:
 class Results:
     parts: dict[str, Record] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, *records: Record) -> "Results":
+        return cls({record.name: record for record in records})
+
     def records(self) -> list[Record]:
         """In the table's order, whatever the order in which they ran."""
-        return [self.parts[name] for name in PARTS | self.parts if name in self.parts]
+        return [self.parts[name] for name in PARTS if name in self.parts]
 
     def finished(self, part: Part, options: argparse.Namespace) -> bool:
         record = self.parts.get(part.name)
@@ -73,21 +74,14 @@ class Results:
     def caption(self) -> str:
         records = self.records()
         notes = list(dict.fromkeys(f"{record.setting}." for record in records))
-        if any(entry["random_weights"] for r in records for entry in r.entries.values()):
+        if any(record.random_weights for record in records):
             notes.append("Random weights.")
         return " ".join(notes)
 
     def save(self, folder: Path) -> None:
-        parts = {name: asdict(record) for name, record in self.parts.items()}
-        entries = [
-            {"part": name, "model": part["model"], "contender": contender} | entry
-            for name, part in parts.items()
-            for contender, entry in part.pop("entries").items()
-        ]
-        saved = {"parts": parts, "entries": entries}
         draft = folder / f"{FILE}.draft"
         with draft.open("w") as file:
-            file.write(json.dumps(saved, indent=1) + "\n")
+            file.write(json.dumps(asdict(self), indent=1) + "\n")
             file.flush()
             os.fsync(file.fileno())
         draft.replace(folder / FILE)
@@ -99,10 +93,8 @@ def load(paths: Iterable[Path]) -> Results:
     results = Results()
     for path in (path / FILE if path.is_dir() else path for path in paths):
         try:
-            saved = json.loads(path.read_bytes())
-            for name, facts in saved["parts"].items():
-                entries = {e["contender"]: e for e in saved["entries"] if e["part"] == name}
-                both = Record(**facts, entries=entries), results.parts.get(name)
+            for name, facts in json.loads(path.read_bytes())["parts"].items():
+                both = Record(**facts), results.parts.get(name)
                 results.parts[name] = max(filter(None, both), key=lambda r: (not r.failed, r.ended))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise SystemExit(f"{path} cannot be read as benchmark results: {error!r}") from error
@@ -113,7 +105,7 @@ def recipe(part: Part, options: argparse.Namespace) -> str:
     """A digest of what a part times. Its targets can change without making its figures stale."""
     cells = [(CONTENDERS[name], WORKLOADS[work]) for name, work in part.cells]
     flags = options.dtype, options.server_args, options.vllm_args
-    facts = part.model.name, cells, part.startups, part.alone, flags
+    facts = part.model.name, cells, part.startups, flags
     return _digest(repr(facts).encode())
 
 

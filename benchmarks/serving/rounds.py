@@ -1,21 +1,22 @@
 """Times contenders in alternating rounds, and turns the timings into figures."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
-from benchmarks.serving.workloads import Cell, Traffic, Workload
+from benchmarks.serving.workloads import Cell, Workload
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reply:
     """One request as its client saw it, in `time.perf_counter` seconds."""
 
     sent: float
-    arrivals: list[float]
-    tokens: int
+    arrivals: list[float] = field(default_factory=list)
+    tokens: int = 0  # by the server's count, once the answer has ended
 
 
 Round = Callable[[Workload, list[list[int]]], list[Reply]]
@@ -40,9 +41,9 @@ def alternate(
     for number in range(1 + max(repeats, 1)):
         order = 1 if number % 2 else -1  # there and back, so that a drift favours neither side
         for work in list(spent)[::order]:
-            if number > workloads[work].least_rounds and spent[work] >= seconds:
+            if number > 1 and spent[work] >= seconds:
                 continue
-            workload = workloads[work].in_round(number) if number else workloads[work].warm_up()
+            workload = workloads[work] if number else workloads[work].warm_up()
             prompts = workload.prompts(vocab_size)
             cells = [cell for cell in runs if cell[1] == work and cell not in errors]
             for cell in cells[::order]:
@@ -55,13 +56,6 @@ def alternate(
                 except Exception as error:
                     errors[cell] = error
     return {cell: errors.get(cell) or _medians(rounds[cell]) for cell in runs}
-
-
-def capacity(run: Round, traffic: Traffic, vocab_size: int) -> float:
-    """The requests a second that a server completes when this traffic saturates it."""
-    for workload in (traffic.warm_up(), traffic.burst()):
-        replies = run(workload, workload.prompts(vocab_size))
-    return summarize(workload, replies)["tokens_per_s"] / workload.tokens_out
 
 
 def _medians(rounds: list[Figures]) -> Figures:
@@ -80,18 +74,16 @@ def summarize(workload: Workload, replies: list[Reply]) -> Figures:
     figures = {
         "tokens_per_s": sum(reply.tokens for reply in replies) / elapsed,
         "first_token_ms": 1e3 * statistics.median(waits),
-        "first_token_p99_ms": 1e3 * _p99(waits),
-        "request_ms": 1e3 * statistics.median(r.arrivals[-1] - r.sent for r in replies),
     }
     if workload.tokens_out > 1:
         gaps = [b - a for reply in replies for a, b in pairwise(reply.arrivals)]
         if not gaps:
             raise RuntimeError("the replies came in one piece, so they were not streamed")
-        figures["between_tokens_p99_ms"] = 1e3 * _p99(gaps)
-        figures["decode_tokens_per_s"] = sum(r.tokens - 1 for r in replies) / sum(gaps)
+        figures["between_tokens_p99_ms"] = 1e3 * percentile(gaps, 99)
     return figures
 
 
-def _p99(values: Iterable[float]) -> float:
-    ordered = sorted(values)
-    return ordered[round(0.99 * (len(ordered) - 1))]
+def percentile(values: Iterable[float], percent: int) -> float:
+    """The least value that so many percent of them do not exceed, or 0 if there are none."""
+    ordered = sorted(values) or [0.0]
+    return ordered[math.ceil(percent * len(ordered) / 100) - 1]

@@ -1,16 +1,15 @@
 """Which servers are on the card at once, from an estimate of the memory that each takes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.serving.contenders import CONTENDERS, WEIGHT_BYTES, server_of
 from benchmarks.serving.models import Model, read_config
 from benchmarks.serving.part import Part
-from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, WORKLOADS, Traffic
+from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, WORKLOADS
 
 GIB = 2**30
-# The driver's context, graphs and workspaces.
-RUNTIME_BYTES = {"torch": 1.75 * GIB, "vllm": 2.25 * GIB, "transformers": 2.25 * GIB}
+RUNTIME_BYTES = 2.25 * GIB  # the driver's context, graphs and workspaces
 KV_SCALE_BYTES = 4  # beside each head of our 8-bit cache. vLLM gets these bytes too
 
 Seat = tuple[Model, str]  # a model and a contender: one server
@@ -19,63 +18,73 @@ Seats = dict[Seat, int]  # servers that run side by side, with each one's tokens
 
 @dataclass
 class Turn:
-    """One start of some servers, and the parts that are timed on it."""
+    """Some of a part's contenders, and every server that is up while they are timed."""
 
+    part: Part
+    names: list[str]
     seats: Seats
-    parts: list[tuple[Part, list[str]]]  # each with its contenders in this turn
-    shared: bool = False  # whether more parts may join
 
 
-def schedule(parts: Iterable[Part], room: float, dtype: str) -> list[Turn]:
+def schedule(parts: list[Part], room: float, dtype: str) -> list[Turn]:
     """`room` is the bytes that servers may share. One that is larger still gets a turn alone.
 
-    A part's turns follow each other, so that its ratios are between figures close in time.
+    Parts keep their order. A server that is in two turns in a row stays up.
     """
 
     def fits(seats: Seats) -> bool:
         sizes = (server_bytes(seat, tokens, dtype) for seat, tokens in seats.items())
         return len(seats) == 1 or sum(sizes) <= room
 
-    sittings: list[list[Turn]] = []
+    turns, needs = [], _needs(parts)
     for part in parts:
         groups: list[Seats] = []
-        needs = _needs(part)
-        for seat in (seat for seat in needs if seat[1] not in part.alone):
+        for seat in dict.fromkeys((part.model, server_of(name)) for name in part.contenders):
             roomy = (group for group in groups if fits(group | {seat: needs[seat]}))
             if (group := next(roomy, None)) is None:
                 groups.append(group := {})
             group[seat] = needs[seat]
-        sociable = len(groups) == 1 and not part.startups
-        groups += [{seat: needs[seat]} for seat in needs if seat[1] in part.alone]
-        turns = [Turn(group, [(part, _seated(part, group))]) for group in groups]
-        turns = turns or [Turn({}, [(part, [])])]  # only its starts are timed
-        hosts = (s for s in sittings if s[0].shared and fits(_joined(s[0].seats, groups[0])))
-        if sociable and (host := next(hosts, None)):
-            host[0].seats = _joined(host[0].seats, groups[0])
-            host[0].parts += turns[0].parts
-            host += turns[1:]
-        else:
-            turns[0].shared = sociable
-            sittings.append(turns)
-    return [turn for sitting in sittings for turn in sitting]
+        groups.sort(key=lambda group: not any(map(_is_vllm, group)))
+        for group in groups:
+            names = [name for name in part.contenders if (part.model, server_of(name)) in group]
+            turns.append(Turn(part, names, group))
+    wanted = [(index, seat) for index, turn in enumerate(turns) for seat in turn.seats]
+    for index, seat in sorted(wanted, key=lambda each: not _is_vllm(each[1])):
+        for turn in turns[_first_turn(turns, index, seat, fits) : index]:
+            turn.seats[seat] = needs[seat]
+    return turns
 
 
-def _seated(part: Part, seats: Seats) -> list[str]:
-    return [name for _, host in seats for name in part.contenders if server_of(name) == host]
+def _first_turn(turns: list[Turn], index: int, seat: Seat, fits: Callable[[Seats], bool]) -> int:
+    """From which turn a server is up. vLLM takes minutes to start, so where there is room, a
+    server stays from its last turn, or else starts while some vLLM does."""
+    first, own = index, {seat: turns[index].seats[seat]}
+    while first and not turns[first].part.startups:
+        before = turns[first - 1]
+        if seat in before.seats:
+            return first
+        if before.part.startups or not fits(before.seats | own):
+            break
+        first -= 1
+
+    def starts_another_vllm(at: int) -> bool:
+        new = turns[at].seats.keys() - (turns[at - 1].seats if at else {})
+        return any(map(_is_vllm, new - {seat}))
+
+    return max(filter(starts_another_vllm, range(first, index + 1)), default=index)
 
 
-def _needs(part: Part) -> Seats:
-    """Steady traffic's pace is set by a peer, so there the peers come first."""
-    paced = any(isinstance(WORKLOADS[work], Traffic) for _, work in part.cells)
-    cells = sorted(part.cells, key=lambda cell: paced and CONTENDERS[cell[0]].program != "vllm")
-    needs: Seats = {}
-    for name, work in cells:
-        needs = _joined(needs, {(part.model, server_of(name)): WORKLOADS[work].kv_tokens})
+def _is_vllm(seat: Seat) -> bool:
+    return CONTENDERS[seat[1]].program == "vllm"
+
+
+def _needs(parts: list[Part]) -> Seats:
+    """Each server's cache holds its largest workload."""
+    needs = {(part.model, name): 2 * MAX_MODEL_LEN for part in parts for name in part.startups}
+    for part in parts:
+        for name, work in part.cells:
+            seat = part.model, server_of(name)
+            needs[seat] = max(needs.get(seat, 0), WORKLOADS[work].kv_tokens)
     return needs
-
-
-def _joined(first: Seats, second: Seats) -> Seats:
-    return {seat: max(first.get(seat, 0), second.get(seat, 0)) for seat in first | second}
 
 
 def kv_bytes(seat: Seat, tokens: int, dtype: str) -> int:
@@ -94,7 +103,7 @@ def server_bytes(seat: Seat, kv_tokens: int, dtype: str) -> float:
     matrices = config["num_hidden_layers"] * layer * WEIGHT_BYTES.get(contender.weights, itemsize)
     embeddings = config["vocab_size"] * hidden * (1 if config.get("tie_word_embeddings") else 2)
     activations = MAX_BATCHED_TOKENS * (4 * hidden + 3 * inner)
-    rest = kv_bytes(seat, kv_tokens, dtype) + RUNTIME_BYTES[contender.engine]
+    rest = kv_bytes(seat, kv_tokens, dtype) + RUNTIME_BYTES
     return matrices + (embeddings + activations) * itemsize + rest
 
 

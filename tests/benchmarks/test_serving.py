@@ -2,13 +2,8 @@
 
 import asyncio
 import json
-import os
-import statistics
-import subprocess
-import sys
 import time
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -18,11 +13,13 @@ from tokenizers import Tokenizer
 
 from ayaserver.settings import parse
 from benchmarks.serving import client
-from benchmarks.serving.contenders import CONTENDERS, server_command
+from benchmarks.serving.contenders import CONTENDERS, KvCache, server_command
 from benchmarks.serving.models import MODELS, prepare
 from benchmarks.serving.rounds import Reply, alternate, summarize
-from benchmarks.serving.workloads import MAX_MODEL_LEN, WORKLOADS, Traffic, Workload
+from benchmarks.serving.workloads import WORKLOADS, Interrupted, Workload
 from tests.support.vllm import needs_vllm
+
+CACHE = KvCache(tokens=9000, bytes=2**30)
 
 
 def test_figures_follow_from_the_arrivals():
@@ -31,10 +28,7 @@ def test_figures_follow_from_the_arrivals():
         {
             "tokens_per_s": 6.0,
             "first_token_ms": 200.0,
-            "first_token_p99_ms": 300.0,
-            "request_ms": 650.0,
             "between_tokens_p99_ms": 600.0,
-            "decode_tokens_per_s": 4 / 0.9,
         }
     )
 
@@ -97,45 +91,51 @@ def test_a_prefix_is_shared_within_a_round_and_cached_once(name, shared):
     assert shared_tokens(workload.warm_up().prompts(256_000)) == shared
 
 
-def test_steady_traffic_is_poisson_and_every_round_is_the_same_work():
-    traffic = replace(WORKLOADS["steady"], rate=8.0)
-    rounds = [traffic.in_round(number) for number in range(50)]
-    gaps = [b - a for each in rounds for a, b in pairwise(each.delays())]
-    assert statistics.mean(gaps) == pytest.approx(1 / 8, rel=0.03)
-    assert statistics.stdev(gaps) == pytest.approx(1 / 8, rel=0.05)
+def served_by(answer, workload, *watch):
+    async def serve_a_round():
+        async with RawTestServer(answer, handler_cancellation=True) as server:
+            url, prompts = str(server.make_url("")), workload.prompts(1000)
+            return await asyncio.to_thread(client.run_round, url, workload, prompts, *watch)
 
-    first, second = (each.prompt_lengths() for each in rounds[:2])
-    assert first != second and sorted(first) == sorted(second)
-    assert (min(first), max(first)) == (200, 7000)
-    assert abs(statistics.correlation(first, rounds[0].answer_lengths())) < 0.3
-    assert max(first) + max(traffic.answer_lengths()) <= MAX_MODEL_LEN
-
-    burst = traffic.burst()
-    assert not any(burst.delays())
-    assert statistics.mean(burst.prompt_lengths()) == pytest.approx(statistics.mean(first), 0.02)
-    assert sum(burst.prompt_lengths() + burst.answer_lengths()) < traffic.kv_tokens
+    return asyncio.run(serve_a_round())
 
 
 def test_the_client_sends_each_request_at_its_time_with_its_lengths_and_fields():
     fields = {"model": "a"}, {"model": "b"}
-    traffic = Traffic("", 3, 40, 8, fields=fields, least_in=10, least_out=2, rate=10)
-    seen = {}
+    chat = Interrupted("", 2, 10, 8, fields, articles=1, article_tokens=40, after_seconds=0.1)
+    seen = []
 
     async def answer(request):
         body = await request.json()
-        seen[len(body["prompt"])] = body["model"]
+        seen.append((len(body["prompt"]), body["model"]))
         chunk = {"choices": [{"text": "x"}], "usage": {"completion_tokens": body["max_tokens"]}}
         return web.Response(text=f"data: {json.dumps(chunk)}\n\n")
 
-    async def serve_a_round():
-        async with RawTestServer(answer) as server:
-            url = str(server.make_url(""))
-            return await asyncio.to_thread(client.run_round, url, traffic, traffic.prompts(1000))
+    began, replies = time.perf_counter(), served_by(answer, chat)
+    assert sorted(seen) == [(10, "a"), (10, "b"), (40, "a")]
+    assert [reply.tokens for reply in replies] == [8, 8, 1]
+    assert replies[2].sent - began > 0.1
 
-    began, replies = time.perf_counter(), asyncio.run(serve_a_round())
-    assert [seen[length] for length in traffic.prompt_lengths()] == ["a", "b", "a"]
-    assert [reply.tokens for reply in replies] == traffic.answer_lengths()
-    assert all(r.sent - began > delay for r, delay in zip(replies, traffic.delays(), strict=True))
+
+def test_the_client_holds_no_request_back_and_hangs_up_when_told():
+    async def answer(request):
+        stream = web.StreamResponse()
+        await stream.prepare(request)
+        await stream.write(b'data: {"choices": [{"text": "x"}]}\n\n')
+        await asyncio.Event().wait()
+
+    def is_over(_now, replies):
+        return sum(len(reply.arrivals) for reply in replies) == 150
+
+    assert len(served_by(answer, Workload("", 150, 8, 8), is_over)) == 150
+
+
+def test_a_refusal_ends_the_round_with_its_reason():
+    async def answer(_request):
+        return web.Response(status=429, text="full")
+
+    with pytest.raises(RuntimeError, match="status 429: full"):
+        served_by(answer, replace(WORKLOADS["arrivals"], rate=0.01))
 
 
 def test_the_generated_tokenizer_has_text_for_every_id(tmp_path):
@@ -151,44 +151,20 @@ def test_vllm_takes_the_flags_that_it_gets_on_a_card():
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     parser = make_arg_parser(FlexibleArgumentParser())
-    for name in (name for name, each in CONTENDERS.items() if each.program == "vllm"):
-        command = server_command(CONTENDERS[name], MODELS["32b"], Path("m"), 1, "bfloat16", True)
+    for each in (each for each in CONTENDERS.values() if each.program == "vllm"):
+        command = server_command(each, MODELS["32b"], Path("m"), 1, "bfloat16", True, CACHE)
         options = parser.parse_args(command[command.index("serve") + 1 :])
-        assert not options.enforce_eager and options.gpu_memory_utilization == 0.95
-        assert options.max_cudagraph_capture_size == (64 if name == "vllm-lora" else 512)
+        assert not options.enforce_eager and options.max_cudagraph_capture_size == 512
         assert options.load_format == "dummy" and options.max_num_batched_tokens == 8192
-        assert options.kv_cache_dtype == ("fp8" if "kv8" in name else "auto")
+        assert (options.max_num_seqs, options.kv_cache_memory_bytes) == (128, 2**30)
+        assert options.kv_cache_dtype == each.kv_cache_dtype
 
 
-def test_our_engine_takes_its_flags_and_chooses_its_own_steps():
-    for name in (name for name, each in CONTENDERS.items() if each.engine == "torch"):
-        command = server_command(CONTENDERS[name], MODELS["8b"], Path("m"), 1, "bfloat16", True)
-        _, settings = parse(command[3:], {})
-        assert settings.max_num_batched_tokens is None
-        assert settings.kv_cache_dtype == ("fp8" if "kv8" in name else "auto")
-
-
-def run_benchmark(tiny, folder, *flags):
-    config = json.loads((tiny() / "config.json").read_text()) | {"max_position_embeddings": 8192}
-    (folder / "config.json").write_text(json.dumps(config))
-    command = [sys.executable, "-m", "benchmarks.serving", "--models", folder, "--output", folder]
-    command += ["--workloads=one", "--repeats=1", *flags]
-    env = os.environ | {"OMP_NUM_THREADS": "1", "TRITON_INTERPRET": "0"}
-    status = subprocess.run(command, cwd=Path(__file__).parents[2], env=env).returncode
-    return status, json.loads((folder / "results.json").read_text())["entries"]
-
-
-def test_the_command_times_a_real_server(tiny, tmp_path):
-    status, [entry] = run_benchmark(tiny, tmp_path, "--contenders=ayaserver")
-    assert status == 0, entry
-    assert entry["workloads"]["one"]["tokens_per_s"] > 0
-    assert 0 < entry["weights_bytes"] < entry["planned_bytes"]
-    assert "| One request |\n|---|--:|\n| ayaserver |" in (tmp_path / "report.md").read_text()
-
-
-def test_a_failure_is_recorded_and_the_run_goes_on(tiny, tmp_path):
-    flags = ("--contenders", "ayaserver", "transformers", "--server_args=--no_such_flag")
-    status, (failed, peer) = run_benchmark(tiny, tmp_path, *flags)
-    assert status == 1
-    assert "--no_such_flag" in failed["log_tail"][-1]
-    assert peer["workloads"]["one"]["tokens_per_s"] > 0
+def test_our_server_takes_its_flags_and_chooses_its_own_steps():
+    for name, each in CONTENDERS.items():
+        if each.program == "ayaserver":
+            command = server_command(each, MODELS["8b"], Path("m"), 1, "bfloat16", True, CACHE)
+            _, settings = parse(command[3:], {})
+            assert settings.max_num_batched_tokens is None
+            assert (settings.max_num_seqs, settings.kv_cache_tokens) == (128, 9000)
+            assert settings.kv_cache_dtype == ("fp8" if "kv8" in name else "auto")
