@@ -20,6 +20,7 @@ from pathlib import Path
 import aiohttp
 import psutil
 
+from ayaserver.logs import host_bytes
 from benchmarks.serving.models import MODELS, Model, prepare, read_config
 from benchmarks.serving.processes import free_port, log_tail, running, wait_until_ready
 
@@ -145,8 +146,8 @@ class Bystander:
         self.pause = max(self.pause, time.monotonic() - self._token_at)
 
     def _memory(self) -> int:
-        usage = [p.memory_info() for p in (self._server, *self._server.children(recursive=True))]
-        return sum(each.rss - each.shared for each in usage)
+        family = self._server, *self._server.children(recursive=True)
+        return sum(host_bytes(process.pid) for process in family)
 
 
 async def measure(port: int, server: psutil.Process, only: str, seconds: float) -> None:

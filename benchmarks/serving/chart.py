@@ -12,10 +12,12 @@ from matplotlib.patches import Patch
 from benchmarks.serving.comparisons import comparisons
 from benchmarks.serving.contenders import CONTENDERS
 from benchmarks.serving.results import Results
+from benchmarks.serving.trials import BETWEEN_TOKENS_SECONDS, FIRST_TOKEN_SECONDS
 
+LIMITS = f"first token p90 ≤ {FIRST_TOKEN_SECONDS} s, gaps p99 ≤ {BETWEEN_TOKENS_SECONDS} s"
 # A workload's title, and what its figures are.
 PANELS = {
-    "arrivals": ("Wikimedia's request, arriving at random", "requests/s within the latency limits"),
+    "arrivals": ("Wikimedia's request, arriving at random", f"requests/s, {LIMITS}"),
     "one": ("One request", "tokens/s"),
     "wikimedia": ("Wikimedia's request, 32 at once", "tokens/s"),
     "document": ("64 questions about one long document", "tokens/s"),

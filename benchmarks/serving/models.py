@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import lzma
+import shutil
 import string
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,8 +86,11 @@ def prepare(model: Model, variant: str, scratch: Path, tokenizer: Path | None = 
     if folder.exists():
         return folder
     config = dict(read_config(model))
-    folder.mkdir()
-    _write_tokenizer(folder, config, tokenizer)
+    if variant == "plain":
+        folder.mkdir()
+        _write_tokenizer(folder, config, tokenizer)
+    else:
+        shutil.copytree(prepare(model, "plain", scratch, tokenizer), folder)
     if variant in QUANTIZED:
         config["quantization_config"] = QUANTIZED[variant]
     (folder / "config.json").write_text(json.dumps(config))
