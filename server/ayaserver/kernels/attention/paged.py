@@ -76,9 +76,16 @@ def _attend(
     rows += local % QUERIES_PER_KV
     query, state = begin(queries, rows, tokens < count, scale, DIM, CODES)
     head = head_of(cache, scales, kv_head, head_blocks, KV_HEADS, BLOCK_TOKENS, DIM)
+    table = block_tables + sequence * table_width
+    if not DECODES:  # most of a prefill's blocks need no mask, and a loop without any is faster
+        unmasked_end = first_position // BLOCK_TOKENS if length <= window else first_block
+        for block in tl.range(first_block, unmasked_end, num_stages=STAGES):
+            slot = tl.load(table + block).to(tl.int64) * BLOCK_TOKENS
+            scores, values = read(query, head, slot, offsets, offsets >= 0, DIM, CODES, VENDOR)
+            state = mix(state, query, scores, values)
+        first_block = unmasked_end
     for block in tl.range(first_block, end_block, num_stages=STAGES):
-        slot = tl.load(block_tables + sequence * table_width + block).to(tl.int64) * BLOCK_TOKENS
-        start = block * BLOCK_TOKENS
+        slot, start = tl.load(table + block).to(tl.int64) * BLOCK_TOKENS, block * BLOCK_TOKENS
         scores, values = read(
             query, head, slot, offsets, offsets < length - start, DIM, CODES, VENDOR
         )
