@@ -10,7 +10,7 @@ from ayaserver.engine.scheduling.token_budget import TokenBudget
 from ayaserver.engine.starting import step_sizes
 from ayaserver.engine.starting.trials import Trials
 from tests.support.engine import generate, make_engine, random_prompt
-from tests.support.scheduling import Bench
+from tests.support.scheduling import PATIENCE_STEPS, Bench
 
 TRIALS = Trials(frozenset(), lambda trial: None)
 
@@ -87,6 +87,17 @@ def test_a_short_prompt_overtakes_long_ones(streams, articles):
     short, less_urgent = bench.add(length=50), bench.add(length=5, priority=1)
     bench.step(1 + streams)
     assert short.generated and not less_urgent.computed
+
+
+def test_urgent_prompts_overtake_a_long_one_that_is_boosted():
+    bench = Bench(slots=8, blocks=50_000)
+    long = bench.add(length=100_000, priority=1)
+    bench.add(length=64 * (PATIENCE_STEPS + 50), max_tokens=1)
+    bench.step(PATIENCE_STEPS + 200)
+    assert bench.scheduler.policy.boosted is long
+    chat, before = bench.add(length=20), long.computed
+    bench.step()
+    assert chat.generated and long.computed >= before + 32
 
 
 def test_the_next_turn_of_a_long_chat_counts_as_short():

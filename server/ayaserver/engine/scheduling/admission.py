@@ -74,15 +74,16 @@ class Admission:
         """Prompts as urgent as `long`, with at most half as much left to compute, shortest first.
 
         Below that, sharing the steps equally shortens the two's mean wait for a first token.
+        A boost does not count here, or it would hold up all other prompts for a whole prefill.
         """
-        level, most = self.policy.level(long), long.uncomputed // 2
+        priority, most = long.sampling.priority, long.uncomputed // 2
         prefills = [sequence for sequence in self.running if sequence.in_prefill]
         tried = set(served)
         while True:
             left: dict[Sequence, float] = {s: s.uncomputed for s in prefills if s not in tried}
-            for sequence in self._next_and_shortest(level):
+            for sequence in self._next_and_shortest(long):
                 left[sequence] = self.kv.tokens_to_compute(sequence, prefills)
-            short = [s for s in left if left[s] <= most and self.policy.level(s) == level]
+            short = [s for s in left if left[s] <= most and self.policy.level(s) <= priority]
             for sequence in sorted(short, key=left.__getitem__):
                 if sequence in self.running:
                     break
@@ -94,10 +95,11 @@ class Admission:
             tried.add(sequence)
             yield sequence
 
-    def _next_and_shortest(self, level: float) -> list[Sequence]:
+    def _next_and_shortest(self, long: Sequence) -> list[Sequence]:
         """The waiting sequences that may overtake. None may while a more urgent one lacks room."""
         line = self._line() if len(self.running) < self.max_running else []
-        if not line or self.policy.level(line[0]) != level:
+        level = self.policy.level
+        if not line or not level(long) <= level(line[0]) <= long.sampling.priority:
             return []
         return list(filter(self._may_start, (line[0], self.waiting.shortest())))
 
