@@ -14,7 +14,7 @@ from ayaserver.kernels.matmul.float8 import Float8Config, float8_ways
 from ayaserver.kernels.matmul.split_k import MatmulConfig
 from ayaserver.kernels.matmul.unpack.strips import piece_of
 from ayaserver.kernels.suite import Kernels
-from tests.support.engine import DEVICE
+from tests.support.engine import DEVICE, needs_gpu
 
 ROUNDED = Kernels(float8_matmul=reference.float8_matmul).linear
 
@@ -32,6 +32,16 @@ def test_it_matches_the_reference(monkeypatch, group, order):
     for way in float8_ways(matrix, x.dtype) or [Float8Config(n, 128, 4, 2) for n in (16, 128)]:
         for gated in (False, True):
             require_close([way(x, matrix, gated)], [ROUNDED(x, matrix, gated)], torch.float16)
+
+
+@needs_gpu
+def test_the_end_of_a_step_of_over_two_billion_values():
+    matrix = Cases(device=torch.device(DEVICE), packing=FLOAT8).matrix(128, 2**14)
+    x = torch.randn(2**17 + 256, 2**14, dtype=torch.float16, device=DEVICE).div_(16)
+    if not (ways := float8_ways(matrix, x.dtype)):
+        pytest.skip("this card does not multiply in FP8")
+    way = ways[0]
+    assert torch.equal(way(x, matrix)[-256:], way(x[-256:], matrix))
 
 
 def test_only_long_inputs_are_rounded():

@@ -63,15 +63,16 @@ def _multiply(
         tl.program_id(0) % (BAND * tl.cdiv(height, OUTPUTS)),
     )
     in_band = tl.minimum(tl.cdiv(count, INPUTS) - band * BAND, BAND)
-    inputs = (band * BAND + place % in_band) * INPUTS + tl.arange(0, INPUTS)
-    tile = place // in_band
+    first_input, tile = (band * BAND + place % in_band) * INPUTS, place // in_band
+    inputs = first_input + tl.arange(0, INPUTS)
     outputs = tile * OUTPUTS + tl.arange(0, OUTPUTS)
     rows = tl.minimum(outputs, height - 1)
     if GATED:  # a gate lies beside its own up projection
         rows = rows // 2 + rows % 2 * (height // 2)
 
     used = tl.minimum(inputs, count - 1)
-    x += used[:, None] * width + tl.arange(0, DEPTH)
+    x += first_input.to(tl.int64) * width  # a very long step has over 2**31 values
+    x += (used - first_input)[:, None] * width + tl.arange(0, DEPTH)
     weights += rows[:, None] * width + tl.arange(0, DEPTH)
     # With the weights on the left, a lane needs only a few of a group's scales.
     total = tl.zeros((OUTPUTS, INPUTS) if GROUP else (INPUTS, OUTPUTS), tl.float32)
