@@ -93,11 +93,13 @@ def _matmul(
     HALF: tl.constexpr = OUTPUTS // 2
     # Scaling the sums takes fewer instructions than scaling the weights, but twice the registers.
     SCALES_SUMS: tl.constexpr = GROUP != 0 and INPUTS <= 128
-    split, tile, splits = tl.program_id(0), tl.program_id(1), tl.num_programs(0)
+    # Programs that read the same weights start together, so that the card's cache serves them.
+    split, token_tile, tile = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    splits = tl.num_programs(0)
     # A tile takes rows from both halves of the matrix, so a gate meets its own up projection.
     middle, local = tl.cdiv(height, 2), tl.arange(0, OUTPUTS)
     rows = tl.minimum(tile * HALF + local % HALF + local // HALF * middle, height - 1)
-    first_input, inputs = tl.program_id(2) * INPUTS, tl.arange(0, INPUTS)
+    first_input, inputs = token_tile * INPUTS, tl.arange(0, INPUTS)
     used = inputs[:, None] < count - first_input
     x += (first_input + inputs[:, None]) * width
 
@@ -145,7 +147,7 @@ def _matmul(
     if input_scales is not None:
         result *= tl.load(input_scales + first_input + inputs[:, None], used, 0.0)
     if splits > 1:
-        own, count = tl.program_id(2) * tl.num_programs(1) + tile, tl.minimum(count, INPUTS)
+        own, count = token_tile * tl.num_programs(2) + tile, tl.minimum(count, INPUTS)
         slots = parts + (own * splits * count + inputs[:, None]) * OUTPUTS + local
         tl.store(slots + split * count * OUTPUTS, result, used)
         tl.debug_barrier()  # one thread announces the stores of all
@@ -208,7 +210,7 @@ class MatmulConfig:
             else 4
         )
         stream = torch.cuda.current_stream(device) if x.is_cuda else None
-        _matmul[(self.splits, tiles, token_tiles)](
+        _matmul[(self.splits, token_tiles, tiles)](
             x=x,
             input_scales=input_scales,
             out=out,
