@@ -2,7 +2,7 @@
 
 KV_BLOCK_TOKENS = 64
 SPARE_KV_BLOCKS = 1  # padding tokens write there
-MATMUL_TOKENS = 128  # the most for the matmul kernel; longer steps unpack a matrix for torch's
+MATMUL_TOKENS = 128  # a longer step may expand a packed matrix, for torch's matmul
 SCORING_TOKENS = 128  # prompts are scored this many tokens at a time: Aya's logits take 1 MB each
 RECYCLED_CONTEXTS = 2**18  # entries in speculation's table of earlier predictions
 
@@ -14,6 +14,11 @@ def blocks_for(tokens: int) -> int:
 def whole_blocks(tokens: int) -> int:
     """Round a number of tokens up to whole KV blocks."""
     return blocks_for(tokens) * KV_BLOCK_TOKENS
+
+
+def aligned_words(count: int) -> int:
+    """Room for one more int32 than `count`. Triton compiles anew for what is not on 16 bytes."""
+    return count // 4 * 4 + 4
 
 
 def expanded_blocks(context_blocks: int) -> int:

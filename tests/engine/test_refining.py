@@ -42,7 +42,7 @@ def start(monkeypatch, tmp_path):
     monkeypatch.setattr(tuning, "SPLITS", (1, 2))
 
     def configs(matrix, rows, portable):
-        return [replace(way, portable=portable) for way in (FIRST, OTHER)]
+        return [replace(way, inputs=rows, portable=portable) for way in (FIRST, OTHER)]
 
     monkeypatch.setattr(tuning, "configs", configs)
 
@@ -54,7 +54,7 @@ def start(monkeypatch, tmp_path):
     # Attention would take most of the interpreter's time.
     monkeypatch.setattr(KvPool, "attend", lambda pool, layer, queries, batch: queries.flatten(1))
 
-    def start(gain, check=lambda *_: None, lucky_timing=None, better=SPLIT):
+    def start(gain, check=lambda *_: None, lucky_timing=None, better=SPLIT, sizes=(2, 1)):
         times = []
 
         def microseconds(work, launches):
@@ -67,13 +67,15 @@ def start(monkeypatch, tmp_path):
             patch.setattr(tuning, "Tuner", TimedInSteps)
             patch.setattr(tuning, "microseconds", microseconds)
             patch.setattr(selfcheck, "_seconds", lambda runner, plan, two_streams: 2 - two_streams)
-            patch.setattr(selfcheck, "graph_sizes", lambda max_running: [2, 1])
+            patch.setattr(selfcheck, "graph_sizes", lambda max_running: sizes)
             patch.setattr(matmuls, "_check_matmul", check)
-            engine, _ = start_engine(engine_start(folder, dtype="float16"), lambda name: None)
+            given = engine_start(folder, dtype="float16", kv_cache_tokens=2048)
+            patch.setattr(selfcheck, "BUSY_CONTEXT", 64)
+            engine, _ = start_engine(given, lambda name: None)
         assert engine.runner.model.recorder
         decoder = engine.runner.decoder
         chosen, groups = decoder.kernels["cpu"].matmuls, decoder.matrices(torch.device("cpu"))
-        *layer, head = (chosen[matmul_key(1, each[0], gated)] for each, gated in groups)
+        *layer, head = (chosen[matmul_key(sizes[0], each[0], gated)] for each, gated in groups)
         return layer, head, bool(times)
 
     return start
@@ -95,6 +97,11 @@ def test_the_largest_matmul_may_give_up_splits(start, monkeypatch):
 
 def test_a_config_that_lost_alone_may_win_in_a_step(start):
     assert start(gain=0.98, better=OTHER) == ([OTHER] * 4, FIRST, True)
+
+
+def test_a_busy_step_chooses_for_its_own_matmuls(start):
+    better = replace(OTHER, inputs=32)
+    assert start(gain=0.98, better=better, sizes=(32, 1))[0] == [better] * 4
 
 
 def test_a_tie_keeps_the_first_choice(start):

@@ -18,6 +18,7 @@ from ayaserver.engine.scheduling.step import Step
 from ayaserver.kernels.attention.prefixes import TASK_TOKENS, Prefix, pack_prefixes, words_for
 from ayaserver.kernels.batch import Batch, Needed, upload
 from ayaserver.layers.decoder import Decoder
+from ayaserver.sizes import aligned_words
 
 LEAST_SHARING = 4  # sequences, in a graph that reads shared prefixes once
 
@@ -35,8 +36,8 @@ class Shape(NamedTuple):
 
     @property
     def stride(self) -> int:
-        """Of each list in the inputs. Triton compiles anew for one not aligned to 16 bytes."""
-        return max(self) // 4 * 4 + 4
+        """Of each list in the inputs."""
+        return aligned_words(max(self))
 
 
 def with_sharing(shapes: list[Shape]) -> list[Shape]:

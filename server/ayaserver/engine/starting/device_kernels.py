@@ -99,12 +99,12 @@ class DeviceKernels:
             self.kernels.matmuls = self._choice.choose(shapes, self._portable)
         self._report_float8(shapes)
 
-    def refine_matmuls(self, decoder: Decoder, capture: Callable[[], "Work"]) -> None:
+    def refine_matmuls(self, decoder: Decoder, tokens: int, capture: Callable[[], "Work"]) -> None:
         """`capture` gives steps with the present matmuls. The output head is not in them."""
         if self._choice:
             shapes = decoder.matrices(self._cases.device)
             layers = [(each, gated) for each, gated in shapes if each[0] is not decoder.head]
-            self._choice.refine(layers, self._cases.lora_rank, capture)
+            self._choice.refine(layers, tokens, self._cases.lora_rank, capture)
 
     def _report_float8(self, shapes: list[tuple[list[Matrix], bool]]) -> None:
         in_float8 = [

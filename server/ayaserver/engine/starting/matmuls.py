@@ -65,13 +65,15 @@ class MatmulChoice:
         event(f"tuned {self._device}", blas=library, shapes_on_our_kernel=len(self._chosen))
         return self._chosen
 
-    def refine(self, shapes: Shapes, lora_rank: int, capture: Callable[[], tuning.Work]) -> None:
-        """Choose short steps' configs again, by the time of the steps that `capture` gives.
+    def refine(
+        self, shapes: Shapes, tokens: int, lora_rank: int, capture: Callable[[], tuning.Work]
+    ) -> None:
+        """Choose the configs for `tokens` again, by the time of the steps that `capture` gives.
 
         On two streams, matmuls share the card, so the best for one alone may not be best there.
         This changes what `choose` returned.
         """
-        by_key = {matmul_key(1, each[0], gated): (each[0], gated) for each, gated in shapes}
+        by_key = {matmul_key(tokens, each[0], gated): (each[0], gated) for each, gated in shapes}
         step = f"{'; '.join(by_key)}; adapters of rank {lora_rank}"  # other steps choose otherwise
         # More splits of this one can win by a hair, and then crowd out the others' best choices.
         largest = max((each[0] for each, _ in shapes), key=lambda matrix: matrix.nbytes)

@@ -1,7 +1,7 @@
 """The last of the start: graphs, each checked as it is captured, and a short generation."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -16,6 +16,7 @@ from ayaserver.engine.execution.shared_prefixes import shared_prefixes
 from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.scheduling.step import Chunk, Step
 from ayaserver.engine.starting.device_kernels import DeviceKernels
+from ayaserver.engine.starting.made_up import made_up_step
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.errors import StartupError
 from ayaserver.kernels.checking.compare import require_close
@@ -28,6 +29,7 @@ from ayaserver.sizes import KV_BLOCK_TOKENS, SPARE_KV_BLOCKS, graph_sizes, piece
 # The graphs' check has contexts of up to this many tokens, in this many of the cache's blocks.
 CHECKED_TOKENS, CHECKED_BLOCKS = 200, 5
 TIMINGS, TIMED_REPLAYS = 3, 4
+BUSY_CONTEXT = 2048  # tokens of each sequence, in a busy server's step
 TWO_STREAMS = "on two streams"
 
 
@@ -42,7 +44,8 @@ def capture_graphs(runner: Runner, plan: Plan, trials: Trials, kernels: DeviceKe
     capture = partial(_checked_graphs, runner, plan, graph_sizes(plan.max_num_seqs))
     graphs = None
     if two is not None and two < one:
-        kernels.refine_matmuls(runner.decoder, _capturing_short_steps(runner, plan))
+        for steps in _short_steps(runner, plan):
+            kernels.refine_matmuls(runner.decoder, len(steps[0]), _capturing(runner, steps))
         graphs = trials.attempt("graphs", partial(capture, True), variant=TWO_STREAMS)
     runner.model = graphs or trials.attempt("graphs", partial(capture, False)) or runner.model
     sizes = piecewise_sizes(layer_weights(runner.decoder.model), plan.max_num_batched_tokens)
@@ -84,11 +87,19 @@ def _seconds(runner: Runner, plan: Plan, two_streams: bool) -> float:
     return min(timed() for _ in range(TIMINGS))  # or one pause would decide for the server's life
 
 
-def _capturing_short_steps(runner: Runner, plan: Plan) -> Callable[[], Callable[[], object]]:
-    """Each call captures anew, and returns a replay of the least and most tokens of one matmul."""
+def _short_steps(runner: Runner, plan: Plan) -> Iterator[list[Step]]:
+    """What to time each of the two smallest matmuls in. In the second, attention counts too."""
+    sizes, (few, more) = graph_sizes(plan.max_num_seqs), TOKEN_BUCKETS[:2]
+    most = max(size for size in sizes if size <= few)
+    yield [_step(runner, plan, tokens) for tokens in (most, 1)]
+    if more in sizes and plan.kv_cache_tokens >= more * BUSY_CONTEXT:
+        contexts = [min(BUSY_CONTEXT, plan.max_model_len)] * more
+        yield [made_up_step(plan, runner.decoder.model.vocab_size, contexts)]
+
+
+def _capturing(runner: Runner, steps: list[Step]) -> Callable[[], Callable[[], object]]:
+    """Each call captures anew, and returns a replay of the steps."""
     graphs, recorder = Forward(runner.decoder, runner.inputs), Recorder(two_streams=True)
-    most = max(size for size in graph_sizes(plan.max_num_seqs) if size <= TOKEN_BUCKETS[0])
-    steps = [_step(runner, plan, tokens) for tokens in (most, 1)]
 
     def capture() -> Callable[[], object]:
         graphs.capture(recorder, dict.fromkeys(map(Shape.of, steps)))

@@ -2,17 +2,14 @@
 
 import time
 from functools import partial
-from itertools import cycle, islice
 
-from ayaserver.contract import Sampling
 from ayaserver.engine.execution.runner import Runner
-from ayaserver.engine.scheduling.sequence import Sequence
-from ayaserver.engine.scheduling.step import Chunk, Step
+from ayaserver.engine.scheduling.step import Step
 from ayaserver.engine.scheduling.token_budget import TokenBudget
+from ayaserver.engine.starting.made_up import made_up_step
 from ayaserver.engine.starting.trials import Trials
 from ayaserver.logs import event
 from ayaserver.planning.plan import Plan
-from ayaserver.sizes import KV_BLOCK_TOKENS, blocks_for
 
 SIZES = (256, 512, 1024, 2048, 4096)
 LEAST_GAIN = 1.07  # in speed from one size to the next, for a still larger one to be timed
@@ -67,16 +64,7 @@ def _run(runner: Runner, step: Step, times: int) -> None:
 
 
 def _step(runner: Runner, plan: Plan, tokens: int) -> Step:
-    """A few decodes, and short prompts. A small cache's blocks are used several times."""
-    blocks = cycle(range(1, plan.kv_cache_tokens // KV_BLOCK_TOKENS + 1))
-    vocabulary = cycle(range(runner.decoder.model.vocab_size))
-
-    def chunk(length: int, decodes: bool) -> Chunk:
-        sequence = Sequence("timing", list(islice(vocabulary, length)), Sampling(max_tokens=1))
-        sequence.blocks = list(islice(blocks, blocks_for(length)))
-        return Chunk(sequence, length - 1 if decodes else 0, length, samples=decodes)
-
-    longest = min(PROMPT_TOKENS, plan.max_model_len)
-    step = [chunk(longest, True) for _ in range(min(DECODES, plan.max_num_seqs))]
-    lengths = [min(longest, tokens - start) for start in range(len(step), tokens, longest)]
-    return step + [chunk(length, False) for length in sorted(lengths)]
+    """A few decodes, and short prompts."""
+    longest, decodes = min(PROMPT_TOKENS, plan.max_model_len), min(DECODES, plan.max_num_seqs)
+    prompts = [min(longest, tokens - start) for start in range(decodes, tokens, longest)]
+    return made_up_step(plan, runner.decoder.model.vocab_size, [longest] * decodes, prompts)

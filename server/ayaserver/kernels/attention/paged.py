@@ -5,6 +5,8 @@ sequence. A prefill is divided among programs by its tokens. A decode has no tok
 its context is divided instead, and a second kernel merges the parts.
 """
 
+from functools import partial
+
 import torch
 import triton
 import triton.language as tl
@@ -17,6 +19,7 @@ from ayaserver.kernels.attention.parts import Parts
 from ayaserver.kernels.attention.shared import attend_to_prefixes
 from ayaserver.kernels.attention.softmax import begin, finish, head_of, mix, paged_arguments, read
 from ayaserver.kernels.batch import Batch
+from ayaserver.kernels.streams import launch_both
 from ayaserver.kernels.target import cdiv, target
 
 
@@ -106,8 +109,9 @@ def attention(
     if decodes:
         pieces = cdiv(2 * target(queries.device).processors, decodes * kv_heads)
         parts = Parts(queries, batch, decodes, pieces)
-        attend_to_prefixes(queries, cache, arguments, parts)
-        _attend[(kv_heads, parts.pieces, decodes)](
+        shared = partial(attend_to_prefixes, queries, cache, arguments, parts)
+        own = partial(
+            _attend[(kv_heads, parts.pieces, decodes)],
             **arguments,
             **parts.arguments(),
             query_starts=batch.query_starts,
@@ -115,7 +119,8 @@ def attention(
             first_sequence=0,
             **config_for(queries, cache, decodes=True),
         )
-        parts.merge(out, warps=4)
+        launch_both(shared, own, fork=batch.may_fork and parts.tasks is not None)
+        parts.merge(out)
     if prefills := batch.query_lengths[decodes:]:
         if is_worth_expanding(cache, batch):
             cache, batch = expand(cache, batch, queries.dtype)

@@ -9,6 +9,7 @@ from ayaserver.kernels.attention import prefixes
 from ayaserver.kernels.batch import Batch
 
 MAX_PIECES = 32  # into which a sequence's own context is divided
+MANY_ROWS = 256  # a warp for each of these keeps a card busy
 
 
 @triton.jit(do_not_specialize=["pieces", "row_parts"])
@@ -60,7 +61,7 @@ class Parts:
         """For a kernel that gives parts."""
         return {"out": self._values, "log_sums": self._log_sums, "row_parts": self._values.shape[1]}
 
-    def merge(self, out: Tensor, warps: int) -> None:
+    def merge(self, out: Tensor) -> None:
         rows, row_parts, dim = self._values.shape
         is_small = row_parts <= 8 and self.tasks is None
         _merge[(rows,)](
@@ -73,5 +74,5 @@ class Parts:
             HEADS=self._heads,
             DIM=dim,
             MOST=8 if is_small else MAX_PIECES,
-            num_warps=1 if is_small else warps,
+            num_warps=1 if is_small or rows >= MANY_ROWS else 4,
         )

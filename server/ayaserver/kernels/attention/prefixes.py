@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from ayaserver.sizes import aligned_words
+
 TASK_TOKENS = 16
 TASK_WORDS = TASK_TOKENS + 4
 BUSY_TASKS = 32  # with a program for each KV head, these fill a card
@@ -32,14 +34,14 @@ def most_parts(tokens: int) -> int:
 
 
 def words_for(tokens: int) -> int:
-    return 2 * _stride(tokens) + max(BUSY_TASKS, tokens // 2) * TASK_WORDS
+    return 2 * aligned_words(tokens) + max(BUSY_TASKS, tokens // 2) * TASK_WORDS
 
 
 def pack_prefixes(prefixes: Sequence[Prefix], tokens: int) -> np.ndarray:
     """Its size depends only on `tokens`: the step's decodes, or all tokens of its trees."""
     packed = np.zeros(words_for(tokens), np.int32)
-    skipped, parts = packed[: 2 * _stride(tokens)].reshape(2, -1)
-    tasks, filled = packed[2 * _stride(tokens) :].reshape(-1, TASK_WORDS), 0
+    skipped, parts = packed[: 2 * aligned_words(tokens)].reshape(2, -1)
+    tasks, filled = packed[2 * aligned_words(tokens) :].reshape(-1, TASK_WORDS), 0
     tasks[:] = -1
     tiles = sum(-(-len(prefix.tokens) // TASK_TOKENS) for prefix in prefixes)
     for blocks, sequence, members in prefixes:
@@ -57,10 +59,5 @@ def pack_prefixes(prefixes: Sequence[Prefix], tokens: int) -> np.ndarray:
 
 def unpack_prefixes(packed: Tensor, tokens: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each token's shared blocks, each token's parts, and the tasks."""
-    skipped, parts = packed[: 2 * _stride(tokens)].view(2, -1)
-    return skipped, parts, packed[2 * _stride(tokens) :].view(-1, TASK_WORDS)
-
-
-def _stride(tokens: int) -> int:
-    """Triton compiles a kernel anew for an argument that is not aligned to 16 bytes."""
-    return tokens // 4 * 4 + 4
+    skipped, parts = packed[: 2 * aligned_words(tokens)].view(2, -1)
+    return skipped, parts, packed[2 * aligned_words(tokens) :].view(-1, TASK_WORDS)

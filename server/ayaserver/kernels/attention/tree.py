@@ -132,5 +132,5 @@ def tree_attention(
         **in_stages(stages, cache),
         **card.matrix_options,
     )
-    parts.merge(out, warps=1)
+    parts.merge(out)
     return out.flatten(1)

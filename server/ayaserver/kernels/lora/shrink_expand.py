@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ayaserver.kernels.lora.reference import SEGMENT_TOKENS, SEGMENT_WORDS, Base, LowRank
-from ayaserver.kernels.streams import URGENT, offshoot
+from ayaserver.kernels.streams import launch_both
 from ayaserver.kernels.target import cdiv, next_power_of_2, target
 from ayaserver.models.adapters import RANK_STEP
 from ayaserver.sizes import MATMUL_TOKENS
@@ -146,16 +146,7 @@ def lora(
         WIDE=wide,
         num_stages=STAGES if card.is_roomy else 2,
     )
-    if may_fork:
-        main = torch.cuda.current_stream()
-        (side := offshoot(main, URGENT)).wait_stream(main)
-        with torch.cuda.stream(side):
-            shrink()
-        out = base(x)
-        main.wait_stream(side)
-    else:
-        shrink()
-        out = base(x)
+    out = launch_both(shrink, partial(base, x), may_fork)
     result = out.new_empty(len(x), heights[0]) if gated else out
     tiles = sum(cdiv(height, OUTPUTS) for height in (heights[:1] if gated else heights))
     _expand[(tiles, len(segments))](
