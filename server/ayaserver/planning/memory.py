@@ -115,6 +115,8 @@ class Footprint:
         piecewise = piecewise_sizes(layer_weights(self.model), step_tokens)
         long_steps += piecewise
         is_packed = self.quantization != DENSE.name
+        if self.speculation_bytes and not is_packed:  # its longest trees, for 16 and 64 sequences
+            long_steps += [2 * MATMUL_TOKENS] * 4
         if not long_steps and not (is_packed and self.itemsize == 4):  # no matmul kernel in float32
             return GRAPH_BYTES
         model = self.model
