@@ -148,7 +148,7 @@ class Policy(Generic[C]):
             self._setbacks[sequence] = _Setback(sequence.generated, self._clock())
 
     def age(self, served: Iterable[C], everyone: Iterable[C]) -> None:
-        """Call this after each step. Boosts come one at a time, with a rest between them.
+        """Call this for each step. Boosts come one at a time, with a rest between them.
 
         `everyone` is read only when someone may be overdue, which is once in some seconds.
         """

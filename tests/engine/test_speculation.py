@@ -327,14 +327,18 @@ def test_it_passes_its_check_on_the_card(tiny, caplog, quantization):
 
 
 @needs_interpreter
-@pytest.mark.parametrize("fault", [None, "move", "tree_attention"])
+@pytest.mark.parametrize("fault", [None, "move", "tree_attention", "shared prefixes"])
 def test_the_start_leaves_it_out_if_it_differs_from_plain_decoding(small, caplog, fault):
+    def too_narrow(queries, cache, batch, scale, window):
+        is_wrong = fault == "tree_attention" or batch.shared_prefixes is not None
+        return tree_reference.tree_attention(queries, cache, batch, scale, 2 if is_wrong else None)
+
     def checked(speculator, *rest, check=speculation._checked):
         kernels = speculator._runner.decoder.kernels["cpu"]
         if fault == "move":
             kernels.move = lambda *arguments: None
         elif fault:
-            kernels.tree_attention = lambda *given: tree_reference.tree_attention(*given[:-1], 2)
+            kernels.tree_attention = too_narrow
         return check(speculator, *rest)
 
     with simulation(), pytest.MonkeyPatch.context() as patch:

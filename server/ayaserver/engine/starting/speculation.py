@@ -2,9 +2,9 @@
 
 import statistics
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import Protocol
 
 import torch
 
@@ -12,6 +12,7 @@ from ayaserver.contract import Output, Sampling
 from ayaserver.engine.core import Engine
 from ayaserver.engine.execution.forward import Shape, with_sharing
 from ayaserver.engine.execution.runner import Runner
+from ayaserver.engine.execution.shared_prefixes import shared_prefixes
 from ayaserver.engine.scheduling.sequence import Sequence
 from ayaserver.engine.speculation.budget import Costs
 from ayaserver.engine.speculation.speculator import Speculator
@@ -30,7 +31,9 @@ SEQUENCES, GPU_TOKENS, CPU_TOKENS = (1, 4, 16, 64), (16, 32, 64, 128, 256), (2, 
 PLAIN_TOKENS = (1, 4, 8, 16, 32, 64)
 CHECKED_TOKENS = 10
 
-NewEngine = Callable[[Speculator | None], Engine]
+
+class NewEngine(Protocol):
+    def __call__(self, speculator: Speculator | None, reuse_prefixes: bool = False) -> Engine: ...
 
 
 def start_speculation(
@@ -83,37 +86,46 @@ def _captured(runner: Runner, plan: Plan, limits: Limits) -> Speculator:
 def _checked(
     speculator: Speculator, plan: Plan, new_engine: NewEngine, gpus: list[Kernels]
 ) -> Speculator:
-    """Chance chooses among three tokens, so that drafts are right on some branches of a tree."""
-    limits, most = speculator.limits, _most_sequences(speculator.limits, plan)
-    expected = _generate(new_engine(None), plan, most)
+    """Each graph must give the text of plain decoding, and nearly its log-probabilities."""
+    limits, usual = speculator.limits, speculator.model.find_prefixes
+    most = _most_sequences(limits, plan)
     tolerance = max(32 * torch.finfo(getattr(torch, plan.dtype)).eps, 1e-3)
     if any(each.multiplies_in_float8 for each in gpus):  # of two steps, only the longer may
         tolerance = 8 * torch.finfo(torch.float8_e4m3fn).eps
-    for shape in shapes(limits):
-        tokens = min(shape.tokens, limits.tokens)
+    expected = cache(lambda sharing: _generate(new_engine(None, sharing), plan, most, sharing))
+    speculator.model.find_prefixes = partial(shared_prefixes, least_saved=1)
+    for shape in with_sharing(shapes(limits)):
+        tokens, sharing = min(shape.tokens, limits.tokens), bool(shape.sharing)
         speculator.limits = replace(limits, tokens=tokens, scored_tokens=tokens)
-        found = _generate(new_engine(speculator), plan, min(shape.sequences, most, tokens // 2))
-        for ours, plain in zip(found, expected, strict=False):
+        count = min(shape.sequences, most, tokens // 2)
+        found = _generate(new_engine(speculator, reuse_prefixes=sharing), plan, count, sharing)
+        for ours, plain in zip(found, expected(sharing), strict=False):
             if ours.keys() != plain.keys():
                 raise MismatchError("its text is not that of plain decoding")
             error = statistics.mean(abs(ours[token] - plain[token]) for token in plain)
             if not error <= tolerance:
                 raise MismatchError(f"its log-probabilities are off by {error:.2g} on average")
-    speculator.limits = limits
+    speculator.limits, speculator.model.find_prefixes = limits, usual
     return speculator
 
 
-def _generate(engine: Engine, plan: Plan, count: int) -> list[dict[tuple[int, int], float]]:
-    """For each sequence, the log-probability of each place and token. The first crosses a block."""
+def _generate(
+    engine: Engine, plan: Plan, count: int, sharing: bool
+) -> list[dict[tuple[int, int], float]]:
+    """For each sequence, the log-probability of each place and token. The first crosses a block.
+
+    Chance chooses among three tokens, so that drafts are right on some branches of a tree.
+    """
     new, bias = CHECKED_TOKENS, dict.fromkeys((5, 6, 7), 1e6)
     results: list[dict[tuple[int, int], float]] = [{} for _ in range(count)]
     for index in range(count):
-        length = min(3 if index else KV_BLOCK_TOKENS - 4, plan.max_model_len - new)
         sampling = Sampling(
             max_tokens=new, temperature=1e4, seed=index, logit_bias=bias, logprobs=0, key=" "
         )
-        prompt = [5 + (index + place * place // 2) % 3 for place in range(length)]
-        engine.scheduler.add(Sequence(str(index), prompt, sampling))
+        shared = [(0, place) for place in range(KV_BLOCK_TOKENS * sharing)]
+        own = [(index, place) for place in range(3 if index else KV_BLOCK_TOKENS - 4)]
+        prompt = [5 + (owner + place * place // 2) % 3 for owner, place in shared + own]
+        engine.scheduler.add(Sequence(str(index), prompt[: plan.max_model_len - new], sampling))
     while engine.busy:
         for name, output in engine.step():
             if not isinstance(output, Output):
@@ -132,9 +144,7 @@ def _costs(
     sizes = CPU_TOKENS if on_cpu else GPU_TOKENS
     plain, trees, singles = {}, {}, []
     for tokens in sorted({min(tokens, limits.tokens, most * limits.nodes) for tokens in sizes}):
-        if (
-            on_cpu
-        ):  # its speed drifts, and a plain step timed in a slow spell makes tokens seem free
+        if on_cpu:  # its speed drifts, and a plain step from a slow spell makes tokens seem free
             singles.append(trials.attempt(NAME, partial(_seconds, new_engine(None), 1)) or 0)
         speculator.limits = replace(limits, tokens=tokens)
         count = -(-tokens // limits.nodes)

@@ -54,14 +54,12 @@ def _expand_blocks(
 
 
 def is_worth_expanding(cache: KvCache, batch: Batch) -> TypeGuard[CodedCache]:
+    if not isinstance(cache, CodedCache):
+        return False
     contexts, counts = batch.context_lengths[batch.decodes :], batch.query_lengths[batch.decodes :]
     reads = sum(context * count for context, count in zip(contexts, counts, strict=True))
-    return (
-        isinstance(cache, CodedCache)
-        and blocks_for(max(contexts)) * len(contexts)
-        <= expanded_blocks(batch.block_tables.shape[1])
-        and reads >= LEAST_READERS * max(contexts) * len(contexts)
-    )
+    fits = blocks_for(max(contexts)) * len(contexts) <= expanded_blocks(batch.block_tables.shape[1])
+    return fits and reads >= LEAST_READERS * max(contexts) * len(contexts)
 
 
 def expand(cache: CodedCache, batch: Batch, dtype: torch.dtype) -> tuple[Tensor, Batch]:

@@ -26,7 +26,7 @@ from ayaserver.kernels.batch import Batch
 from ayaserver.kernels.speculation.trees import NODES
 from ayaserver.kernels.target import cdiv, target
 
-MAX_PIECES = 16
+MAX_TREE_PIECES = 16
 
 
 @triton.jit(do_not_specialize=["tiles", "table_width", "head_blocks", "window", "row_parts"])
@@ -114,7 +114,7 @@ def tree_attention(
         3 if card.is_roomy and is_small else 1,
     )
     tiles = cdiv(max(batch.query_lengths) * heads // kv_heads, rows)
-    pieces = min(cdiv(4 * card.processors, sequences * kv_heads), MAX_PIECES)
+    pieces = min(cdiv(4 * card.processors, sequences * kv_heads), MAX_TREE_PIECES)
     parts, out = Parts(queries, batch, tokens, pieces), torch.empty_like(queries)
     arguments = paged_arguments(queries, cache, batch, scale, window)
     attend_to_prefixes(queries, cache, arguments, parts)
