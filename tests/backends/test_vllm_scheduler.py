@@ -56,6 +56,12 @@ def test_a_scored_prompt_is_cut_into_chunks_even_when_it_is_alone(start):
     assert engine.scheduler.schedule().num_scheduled_tokens == {"scored": 32, "other": 32}
 
 
+def test_a_lone_scored_prompt_starts_without_chunked_prefill(start):
+    engine = start(long_prefill_token_threshold=32, enable_chunked_prefill=False)
+    engine.add("scored", prompt=[9] * 200, prompt_logprobs=0)
+    assert "scored" in engine.scheduler.schedule().num_scheduled_tokens
+
+
 def test_nan_logits_end_only_their_request(start):
     engine = start()
     for name in "ab":

@@ -28,6 +28,7 @@ _NEEDED = (
     "max_num_scheduled_tokens",
     "requests",
     "running",
+    "scheduler_config.enable_chunked_prefill",
     "scheduler_config.long_prefill_token_threshold",
     "structured_output_manager.grammar_bitmask",
     "structured_output_manager.grammar_init",
@@ -126,7 +127,9 @@ class Internals:
 
     def _budget(self) -> int:
         """From 0.32, a lone request is not cut into chunks, which a scored prompt's logits need."""
-        chunk = self._scheduler.scheduler_config.long_prefill_token_threshold
+        config = self._scheduler.scheduler_config
+        # Without chunked prefill, a prompt that is longer than the budget would never start.
+        chunk = config.enable_chunked_prefill and config.long_prefill_token_threshold
         if chunk and sum(self._scheduler.get_request_counts()) == 1:
             params = (request.sampling_params for request in self.requests.values())
             if any(each.prompt_logprobs is not None for each in params):
