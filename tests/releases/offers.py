@@ -1,8 +1,33 @@
-"""Readers that the recording script and the tests share."""
+"""What the recording script and the tests share."""
 
 import re
+import subprocess
+import sys
 
 PROMPT = [(7 * index * index + 3) % 259 for index in range(70)]  # it crosses a KV block
+
+
+def run_ayaserver(*words):
+    """The standard output of a command that must succeed."""
+    command = [sys.executable, "-m", "ayaserver", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def model_flags(release):
+    """Those of the stored report and batch results. The fingerprint covers the last three."""
+    return [
+        *(
+            "--model_dir",
+            release / "nf4",
+            "--model_name=tiny",
+            "--dtype=float32",
+            "--device_map=cpu",
+        ),
+        *("--kv_cache_dtype=int8", '--override_generation_config={"temperature": 0.3}'),
+        "--reasoning_parser=think",
+    ]
 
 
 def metric_names(page):

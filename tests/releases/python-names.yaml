@@ -10,7 +10,11 @@ settings:Settings: (*, model_dir=, model_id=, model_revision=, tokenizer_revisio
   enable_grpc=, grpc_port=, grpc_max_send_message_length=, grpc_max_receive_message_length=,
   max_asyncio_workers=, event_loop=, timeout_keep_alive=, enable_docs_url=, ssl_certfile=, ssl_keyfile=,
   log_format=, termination_log=, vllm_args=, c_compiler=, triton_cache=, model_arrives_late=,
-  notices=)
+  notices=, hf_token=, trust_checkpoint=, request_rate=, input_tokens=, output_tokens=, shared_tokens=,
+  first_token_seconds=, measured=, seconds=, allow_long_max_model_len=, model_aliases=, allowed_origins=,
+  allowed_hosts=, unlogged_paths=, default_chat_template_kwargs=, exclude_tools_when_tool_choice_none=,
+  generation_config=, override_generation_config=, tool_call_parser=, enable_ssl_refresh=, log_level=,
+  other_api_keys=)
 settings:parse: (argv, environ)
 model:AyaModel: (settings, service)
 model_server:Server: (settings, listener, url)
@@ -36,10 +40,11 @@ backends.choose:plan_for_backend: (settings, checkpoint, hardware)
 checkpoint.checkpoint:open_checkpoint: (settings, *, need_weights=)
 checkpoint.checkpoint:Checkpoint: (*, folder, tokenizer_folder, config, family, architecture,
   unsupported, dtype, quantization, vocab_size, max_positions, eos_token_ids, shards=, file_bytes=,
-  formats=, outline=, adapters=)
+  formats=, outline=, adapters=, fingerprint=, options_apart=, generation=, trusted=, note=)
 hardware.cards:named: (spec)
 hardware.detect:detect: ()
 planning.plan:Plan: (*, backend, dtype, quantization, max_model_len, max_num_seqs, max_num_batched_tokens,
   weights_bytes, kv_cache_tokens, devices, device_map, decode_tokens_per_second=, partial=,
-  notes=, warnings=, remedies=, gpus_needed=, four_bit_kv_tokens=, tokens_per_second_in_turns=)
+  notes=, warnings=, remedies=, gpus_needed=, four_bit_kv_tokens=, tokens_per_second_in_turns=,
+  kv_cache_dtype=)
 errors:RequestError: (message, *, status=, param=, code=)

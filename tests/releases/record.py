@@ -1,11 +1,12 @@
 """Records what a release offers and what it writes, for this folder's tests to hold later code to.
 
-With the release unpacked in FOLDER, run this from the project's root:
+Make a folder here that is named after the version. Put in it a values.yaml, a keys.txt and a
+requests.jsonl for `batch`, which use what the release newly accepts. Then, with the release
+unpacked in FOLDER, run this from the project's root:
 
     PYTHONPATH=FOLDER/server .venv/bin/python -m tests.releases.record VERSION COMMIT
 
-Then put a device map, a values file and a keys file that the release accepts beside the results,
-and add newly documented names and arguments to python-names.yaml.
+Last, add newly documented names and arguments to python-names.yaml.
 """
 
 import json
@@ -21,12 +22,11 @@ import torch
 import yaml
 from fastapi import FastAPI
 
-from ayaserver.__main__ import main as run_ayaserver
 from ayaserver.api.http.routes import install
 from ayaserver.api.service import Service
 from ayaserver.settings import Settings, fields, other_servers
 from tests.deploy.chart import CHART
-from tests.releases.offers import PROMPT, chart_values, metric_names
+from tests.releases.offers import PROMPT, chart_values, metric_names, model_flags, run_ayaserver
 from tests.support.checkpoints import make_checkpoint
 from tests.support.server import running_server
 
@@ -77,9 +77,18 @@ def list_routes(http):
     return sorted({f"{m} {path.replace('{model_name}', '{name}')}" for m, path in routes})
 
 
+def record_commands(folder):
+    """What users keep of the output of `plan`, `verify` and `batch`."""
+    model = model_flags(folder)
+    device_map = json.loads(run_ayaserver("plan", *model, "--json"))["device_map"]
+    (folder / "device-map.json").write_text(json.dumps(device_map, indent=2) + "\n")
+    (folder / "report.json").write_text(run_ayaserver("verify", *model, "--seconds=0", "--json"))
+    files = "--input", folder / "requests.jsonl", "--output", folder / "results.jsonl"
+    run_ayaserver("batch", *model, *files)
+
+
 def main(version, commit):
     folder = Path(__file__).parent / version
-    folder.mkdir(parents=True, exist_ok=True)
 
     def write(part, content, flow):
         text = yaml.safe_dump(content, sort_keys=False, default_flow_style=flow, width=100)
@@ -90,8 +99,8 @@ def main(version, commit):
     for quantization in ("int8", "fp8", "nf4"):
         with tempfile.TemporaryDirectory() as original:
             make_checkpoint(original, dtype=torch.float16, **SHAPES)
-            flags = ["--quantization", quantization, "--output_dir", str(folder / quantization)]
-            assert run_ayaserver(["quantize", "--model_dir", original, *flags]) == 0
+            flags = ["--quantization", quantization, "--output_dir", folder / quantization]
+            run_ayaserver("quantize", "--model_dir", original, *flags)
         with running_server(folder / quantization, "--dtype", "float32") as server:
             http = httpx.Client(base_url=server.url, timeout=120, trust_env=False)
             body = {"model": "tiny", "prompt": PROMPT, "max_tokens": 1, "echo": True, "logprobs": 0}
@@ -99,6 +108,7 @@ def main(version, commit):
             scores[quantization] = [round(x, 6) for x in choice["logprobs"]["token_logprobs"][1:-1]]
             routes, metrics = list_routes(http), metric_names(http.get("/metrics").text)
     write("logprobs", scores, None)
+    record_commands(folder)
 
     schema = json.loads((CHART / "values.schema.json").read_text())
     offers = {"flags": list_flags(), "variables": list_variables(), "routes": routes}
