@@ -15,8 +15,8 @@ def config_for(queries: Tensor, cache: KvCache, decodes: bool) -> dict[str, Any]
     options = card.matrix_options
     if card.is_roomy and is_small:
         stages = 3 if decodes else 5
-        if decodes and isinstance(cache, CodedCache):  # twice as many programs then fit at once
-            warps = 2
+        if decodes and isinstance(cache, CodedCache):  # leaner programs, with more loads in flight
+            rows, warps, stages = 8, 2, 5
     elif card.is_cdna and is_small and decodes:
         stages = 2  # the next block loads meanwhile
     elif card.is_cdna and is_small:  # the larger MFMA reads a third as much from LDS for each row
