@@ -36,20 +36,23 @@ def test_prompts_keep_half_of_a_short_step_within_the_limit(budget, short, token
 
 
 @pytest.mark.parametrize(
-    ("speeds", "limit", "timed", "chosen"),
+    ("milliseconds", "limit", "timed", "chosen"),
     [
-        ([23, 40, 42, 43, 43], 8192, 3, 512),
-        ([49, 65, 85, 87, 89], 8192, 4, 1024),
-        ([49, 65, 77, 85, 89], 8192, 5, 2048),
-        ([10, 10.5, 11, 11, 11], 8192, 2, 256),
-        ([10, 20, 40, 80, 160], 1500, 3, 1024),
-        ([], 200, 0, 200),
+        pytest.param([8.5, 12.8, 23.8, 46.1], 8192, 4, 1024, id="8B"),
+        pytest.param([8.6, 12.9, 24.2, 47.6], 8192, 4, 1024, id="8B, another start"),
+        pytest.param([8.6, 30.0, 24.2, 47.6], 8192, 4, 1024, id="8B, with a pause of the host"),
+        pytest.param([7.8, 8.8, 14.8, 27.8], 8192, 4, 2048, id="8B in FP8"),
+        pytest.param([28.4, 51.9, 98.3, 194], 8192, 3, 1024, id="32B"),
+        pytest.param([32.2, 59.8, 114.7, 210], 8192, 3, 512, id="32B in int8"),
+        pytest.param([100, 195, 380, 760], 8192, 2, 256, id="a slow card"),
+        pytest.param([25, 25, 25, 25], 1500, 3, 1024, id="a limit"),
+        pytest.param([], 200, 0, 200, id="a low limit"),
     ],
 )
-def test_the_shortest_efficient_step_is_chosen(monkeypatch, speeds, limit, timed, chosen):
-    speed = dict(zip(step_sizes.SIZES, speeds, strict=False))
+def test_the_shortest_efficient_step_is_chosen(monkeypatch, milliseconds, limit, timed, chosen):
+    took = dict(zip(step_sizes.SIZES, milliseconds, strict=False))
     monkeypatch.setattr(step_sizes, "_step", lambda runner, plan, tokens: tokens)
-    monkeypatch.setattr(step_sizes, "_seconds", lambda runner, tokens: tokens / speed[tokens])
+    monkeypatch.setattr(step_sizes, "_seconds", lambda runner, tokens: took[tokens] / 1e3)
     budget = step_sizes.timed_budget(None, SimpleNamespace(max_num_batched_tokens=limit), TRIALS)
     assert (len(budget.seconds), budget.short, budget.most) == (timed, chosen, limit)
 

@@ -1,12 +1,13 @@
 """How many tokens a step takes. Streams pause for a whole step, so beside them it is short."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from ayaserver.sizes import prefill_budget
 
-LEAST_EFFICIENCY = 0.94  # of a short step, against the best speed that was timed
+WORTH_DOUBLING = 1.045  # the gain in speed for which streams may pause twice as long
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,11 @@ class TokenBudget:
     @cached_property
     def short(self) -> int:
         """The fewest tokens that keep the device efficient. Without timings, no step is short."""
-        speeds = {tokens: tokens / seconds for tokens, seconds in self.seconds.items()}
-        enough = LEAST_EFFICIENCY * max(speeds.values(), default=0)
-        return min((tokens for tokens in speeds if speeds[tokens] >= enough), default=self.most)
+
+        def merit(tokens: int) -> float:
+            return tokens / self.seconds[tokens] / WORTH_DOUBLING ** math.log2(tokens)
+
+        return max(self.seconds, key=merit, default=self.most)
 
     def for_prefills(self, decodes: int, streaming: bool) -> int:
         return prefill_budget(self.most, self.short if streaming else self.most, decodes)

@@ -11,7 +11,7 @@ from ayaserver.engine.starting.trials import Trials
 from ayaserver.logs import event
 from ayaserver.planning.plan import Plan
 
-SIZES = (256, 512, 1024, 2048, 4096)
+SIZES = (256, 512, 1024, 2048)
 LEAST_GAIN = 1.07  # in speed from one size to the next, for a still larger one to be timed
 QUICK_SECONDS = 0.04  # a pause of the host can spoil the timing of shorter steps, so those go on
 DECODES, PROMPT_TOKENS = 8, 512
