@@ -1,8 +1,8 @@
 """What speculation gains and what it costs, with the engine in this process.
 
 `tokens` answers a file of prompts with a real model, one at a time and from an empty table, and
-counts tokens a step. `steps` times steps on random weights, with the host's work, when no guess is
-right. Their matmul estimates the speed-up. `speed` measures it: it answers each prompt with `off`
+counts tokens a step. `steps` times steps on random weights, with the host's work, when no draft is
+right. Their product estimates the speed-up. `speed` measures it: it answers each prompt with `off`
 and with `auto` in turn. Other flags are those of `ayaserver serve`.
 """
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ayaserver.api import limits
-from ayaserver.api.http.body import parse_body
+from ayaserver.api.body import parse_body
 from ayaserver.errors import RequestError
 
 TEXT = st.text() | st.text('[]{}"\\u')

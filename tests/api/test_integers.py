@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 from llguidance import LLMatcher
 
+from ayaserver.api.body import parse_body
 from ayaserver.api.formats import CHAT, COMPLETIONS, PREDICT
-from ayaserver.api.http.body import parse_body
 from ayaserver.errors import RequestError
 from ayaserver.text.decoding import Detokenizer
 from tests.support.dialects import QUESTION, tool

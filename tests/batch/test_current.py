@@ -198,7 +198,7 @@ def test_another_tools_results_are_set_aside(world):
         (400, "Invalid 'x': the schema cannot be enforced. Its process was ended. Try again."),
     ],
 )
-def test_a_passing_failure_is_not_final(world, failure):
+def test_a_transient_failure_is_not_final(world, failure):
     world.failures["c"] = failure
     with pytest.raises(StartupError, match="failed on 1 of the lines"):
         world.run()

@@ -33,7 +33,7 @@ class Backend(OneToken):
     def generate(self, request_id, prompt, sampling):
         if self.interruptions:
             self.interruptions -= 1
-            raise refusal_of(sampling, "Its process was ended", passing=True)
+            raise refusal_of(sampling, "Its process was ended", transient=True)
         return super().generate(request_id, prompt, sampling)
 
 

@@ -7,8 +7,8 @@ import json
 import numpy as np
 import yaml
 
+from ayaserver.api.body import parse_body
 from ayaserver.api.formats import CHAT, COMPLETIONS, MESSAGES, PREDICT, RESPONSES
-from ayaserver.api.http.body import parse_body
 from ayaserver.api.openai.foreign import KNOWN
 from ayaserver.api.openai.writer import encode
 from ayaserver.api.prepare.served import ServedModel

@@ -27,7 +27,7 @@ def test_a_queued_request_fails_when_another_finds_their_worker_dead(pool):
     workers(pool)[0].kill()
     until(pool, lambda: not workers(pool))
     assert opened(pool, LETTERS).ready
-    assert "status -9" in queued.failure and queued.passing
+    assert "status -9" in queued.failure and queued.transient
 
 
 def test_a_frozen_trial_is_ended_and_not_held_against_its_grammar(pool, monkeypatch):
@@ -39,7 +39,7 @@ def test_a_frozen_trial_is_ended_and_not_held_against_its_grammar(pool, monkeypa
     until(pool, lambda: len(workers(pool)) == 2)
     next(worker for worker in workers(pool) if worker != other).suspend()
     until(pool, lambda: workers(pool) == [other])
-    assert "stopped answering" in state.failure and state.passing
+    assert "stopped answering" in state.failure and state.transient
     assert not pool.open(source, (EOS,)).failure
 
 
@@ -52,7 +52,7 @@ def test_a_frozen_supervisor_is_replaced(pool):
 
 def test_a_tokenizer_file_that_was_away_is_read_again(tokenizer_folder, tmp_path):
     pool = Pool(tmp_path, 300, [EOS])
-    assert opened(pool, LETTERS).passing
+    assert opened(pool, LETTERS).transient
     pool._supervisor.wait()
     (tmp_path / "tokenizer.json").symlink_to(tokenizer_folder / "tokenizer.json")
     assert opened(pool, LETTERS).ready

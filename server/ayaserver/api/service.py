@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from ayaserver import logs
 from ayaserver.api import executors
 from ayaserver.api.admission import Admission
+from ayaserver.api.body import parse_body
 from ayaserver.api.choices import Choice, interleave, usage
 from ayaserver.api.deltas import Delta
 from ayaserver.api.formats import PREDICT
-from ayaserver.api.http.body import parse_body
 from ayaserver.api.prepare.fingerprints import fingerprints
 from ayaserver.api.prepare.jobs import Job, make_job
 from ayaserver.api.prepare.sampling import Owner

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ayaserver.api import formats, limits
-from ayaserver.api.http.body import JSON_RULES, BodyError, MalformedError, NoObjectError, parse_body
+from ayaserver.api.body import JSON_RULES, BodyError, MalformedError, NoObjectError, parse_body
 from ayaserver.batch.digests import digest, with_integers, with_sorted_keys
 from ayaserver.batch.source import ONE_OBJECT, SHAPE, Source
 from ayaserver.errors import RequestError

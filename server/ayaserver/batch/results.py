@@ -21,8 +21,8 @@ from ayaserver.errors import StartupError
 _ID = re.compile(r"batch_req_([0-9a-f]{20})")
 _START = b'{"id":"batch_req_'
 # What stands in a key in place of a fingerprint.
-_ANY_MODEL, _UNSERVED, _PASSING = "", "unserved", "passing"
-_OLD_PASSING = re.compile(
+_ANY_MODEL, _UNSERVED, _TRANSIENT = "", "unserved", "passing"
+_OLD_TRANSIENT = re.compile(
     r"cannot be enforced\. (No process|Its process cannot start|.*[Tt]ry again( later)?\.$)"
 )
 
@@ -42,15 +42,15 @@ class _Result(msgspec.Struct):
         return digest(int(ours[1], 16), self._model()) if ours else None
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         """The server failed, and not the line. For a lost worker, 0.2.0 gave a 400."""
         status = _field(self.response, "status_code")
         said = str(_field(self.error, "message"))
-        return status in range(500, 600) or bool(_OLD_PASSING.search(said))
+        return status in range(500, 600) or bool(_OLD_TRANSIENT.search(said))
 
     def _model(self) -> Any:
-        if self.is_passing:
-            return _PASSING
+        if self.is_transient:
+            return _TRANSIENT
         if (status := _field(self.response, "status_code")) == 404:
             return _UNSERVED
         if status == 400 and self.system_fingerprint:
@@ -64,7 +64,7 @@ class ResultFile:
         self.file = OutputFile(path)
         self._earlier: dict[int | None, bool] = {}  # by key, whether it is a failure
         self._current: set[int | None] = set()  # a key for each line so far
-        self.written = self.failed = self.failed_before = self.passing = self.superseded = 0
+        self.written = self.failed = self.failed_before = self.transient = self.superseded = 0
         try:
             self._earlier = {result.key: bool(result.error) for _, result in self._read()}
         except StartupError:
@@ -134,7 +134,7 @@ class ResultFile:
         self._current.add(result.key)
         self.written += 1
         self.failed += bool(error)
-        self.passing += result.is_passing
+        self.transient += result.is_transient
 
     def _read(self) -> Iterator[tuple[int, _Result]]:
         """Each result with its line's number. One that was left half written is dropped."""

@@ -96,9 +96,9 @@ class _Batch:
 
     def require_success(self) -> None:
         results = self._results
-        if results.passing:
+        if results.transient:
             raise StartupError(
-                f"The server failed on {results.passing} of the lines; their results in --output "
+                f"The server failed on {results.transient} of the lines; their results in --output "
                 "say how. Start again to retry them."
             )
         if 0 < self._done() == results.failed + results.failed_before:

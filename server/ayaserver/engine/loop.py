@@ -99,7 +99,7 @@ class Loop:
         for sequence, cursor in self._cursors.items():
             if cursor.failure:
                 scheduler.end(sequence)
-                error = refusal_of(sequence.sampling, cursor.failure, cursor.passing)
+                error = refusal_of(sequence.sampling, cursor.failure, cursor.transient)
                 refusals.append((sequence.id, Failure.of(error)))
             elif sequence in self._untried and cursor.ready:
                 del self._untried[sequence]

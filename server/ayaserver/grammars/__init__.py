@@ -4,4 +4,4 @@ A small grammar can overflow llguidance's stack, or take minutes and gigabytes, 
 server ever compiles one. Each runs in a worker of its own, which a supervisor forks and watches.
 """
 
-GRAMMAR_INTERRUPTED = "grammar_interrupted"  # the code of the 503 for a passing failure
+GRAMMAR_INTERRUPTED = "grammar_interrupted"  # the code of the 503 for a transient failure

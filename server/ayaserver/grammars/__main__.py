@@ -30,7 +30,7 @@ _RAISED = 1
 # By exit code. Any other death came from outside.
 _DEATHS: dict[int, Refusal] = {
     -signal.SIGPROF: Refusal(f"It takes more than {wire.CPU_SECONDS} s of CPU time. Simplify it"),
-    -signal.SIGALRM: Refusal("It was not ready after its time, on busy CPUs", passing=True),
+    -signal.SIGALRM: Refusal("It was not ready after its time, on busy CPUs", transient=True),
     -signal.SIGSEGV: Refusal("It nests too deeply. Simplify it"),
     -signal.SIGABRT: Refusal(_MEMORY),  # Rust's answer to a failed allocation
     _RAISED: Refusal(f"It ended its process with status {_RAISED}. Simplify it"),
@@ -38,7 +38,7 @@ _DEATHS: dict[int, Refusal] = {
 _CROWDED = Refusal(
     f"All grammars together may take {wire.TOTAL_BYTES >> 20} MiB of memory, and this one took the "
     "most",
-    passing=True,
+    transient=True,
 )
 
 
@@ -76,14 +76,14 @@ class Supervisor:
     def _fork(self, connection: socket.socket, memory: int) -> None:
         if isinstance(self._tokenizer, Refusal):
             _refuse(connection, self._tokenizer)
-            if self._tokenizer.passing:
+            if self._tokenizer.transient:
                 sys.exit()  # the next supervisor reads the file again
             return None
         try:
             pid = os.fork()
         except OSError as error:
             problem = f"No process is to be had: {error.strerror}"
-            return _refuse(connection, Refusal(problem, passing=True))
+            return _refuse(connection, Refusal(problem, transient=True))
         if pid:
             self._workers[pid] = connection
             return None
@@ -104,7 +104,7 @@ class Supervisor:
     def _reap(self) -> None:
         while self._workers and (death := os.waitpid(-1, os.WNOHANG))[0]:
             code = os.waitstatus_to_exitcode(death[1])
-            unknown = Refusal(f"Its process ended with status {code}", passing=True)
+            unknown = Refusal(f"Its process ended with status {code}", transient=True)
             _refuse(self._workers.pop(death[0]), _DEATHS.get(code, unknown))
 
     def _limit_memory(self) -> None:
@@ -132,7 +132,7 @@ def _load(file: str, vocab_size: int, eos: int | None) -> LLTokenizer | Refusal:
         return make_tokenizer(read_text(Path(file)), vocab_size, eos)
     except (OSError, ValueError, StartupError) as error:
         problem = f"llguidance cannot use this model's tokenizer.json: {str(error)[:200]}"
-        return Refusal(problem, passing=isinstance(error, OSError))
+        return Refusal(problem, transient=isinstance(error, OSError))
 
 
 def main() -> None:

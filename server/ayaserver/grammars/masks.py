@@ -6,8 +6,6 @@ from typing import Protocol
 
 import numpy as np
 
-from ayaserver.grammars.wire import mask_words as mask_words
-
 # A step waits this long for its masks. The card has about as much work queued by then.
 WAIT_SECONDS = 0.01
 

@@ -35,9 +35,9 @@ def source_of(sampling: Sampling) -> Source | None:
     return None if sampling.grammar is None else Source(sampling.grammar, is_schema=False)
 
 
-def refusal_of(sampling: Sampling, problem: str, passing: bool = False) -> RequestError:
+def refusal_of(sampling: Sampling, problem: str, transient: bool = False) -> RequestError:
     field, kind = sampling.grammar_field, "schema" if sampling.grammar is None else "grammar"
-    if passing:
+    if transient:
         message = f"The {kind} in '{field}' could not be followed this time. {problem}. Try again."
         return RequestError(message, status=503, param=field, code=GRAMMAR_INTERRUPTED)
     message = f"Invalid '{field}': the {kind} cannot be enforced. {problem.rstrip('.')}."
@@ -118,13 +118,13 @@ class Pool:
             except BlockingIOError:
                 return  # the supervisor is still starting
             except OSError as error:
-                worker.stop(Refusal(f"Its process cannot start: {error.strerror}", passing=True))
+                worker.stop(Refusal(f"Its process cannot start: {error.strerror}", transient=True))
 
     def _forget(self, worker: Worker) -> None:
         worker.stop()
         del self._workers[worker.source]
         # A later death may be due to one request's text, and says nothing of the next.
-        if worker.refusal and not (worker.refusal.passing or worker.tried):
+        if worker.refusal and not (worker.refusal.transient or worker.tried):
             self._verdicts[_digest(worker.source)] = worker.refusal
             if len(self._verdicts) > _VERDICTS:
                 del self._verdicts[next(iter(self._verdicts))]

@@ -17,8 +17,8 @@ from ayaserver.grammars.wire import Done, MaskJob, Move, Owner, Refusal, Source
 
 _PATIENT_SECONDS = 0.1
 _NO_MASKS = np.empty((0, 0), np.int32)
-_ENDED = Refusal("Its process was ended", passing=True)
-_FROZEN = Refusal("Its process has stopped answering", passing=True)
+_ENDED = Refusal("Its process was ended", transient=True)
+_FROZEN = Refusal("Its process has stopped answering", transient=True)
 _numbers = itertools.count()
 
 
@@ -144,10 +144,10 @@ class GrammarState:
         return refusal.problem if refusal else None
 
     @property
-    def passing(self) -> bool:
+    def transient(self) -> bool:
         """Its failure is no fault of the grammar."""
         refusal = self.refusal or self.worker.refusal
-        return refusal is not None and refusal.passing
+        return refusal is not None and refusal.transient
 
     @property
     def ready(self) -> bool:
@@ -198,7 +198,7 @@ class GrammarState:
     def give_up(self, problem: str) -> None:
         """Its masks cannot be awaited any longer."""
         if not self.failure:
-            self.refusal = Refusal(problem, passing=True)
+            self.refusal = Refusal(problem, transient=True)
 
     def next_move(self) -> Move:
         tokens, self._unsent = self._unsent, []

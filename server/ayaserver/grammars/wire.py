@@ -8,7 +8,7 @@ from msgspec import Struct
 
 # docs/api.md lists the same figures.
 CPU_SECONDS = 2  # for the trial, and later for each `MASKS_A_DEADLINE` masks
-# These are on the clock, so the machine's load decides too, and to miss one is a passing failure.
+# These are on the clock, so the machine's load decides too, and to miss one is a transient failure.
 TRIAL_SECONDS = 4
 SLOW_TRIAL_SECONDS = 20  # from when a trial's priority is lowered, for it to reach `CPU_SECONDS`
 # A frozen worker heeds no timer of its own, so the engine gives up on one that is this silent.
@@ -68,7 +68,7 @@ class Refusal(Struct, tag=True, frozen=True):
     """Why a worker has ended, or could not start. It is its last message."""
 
     problem: str
-    passing: bool = False  # no fault of the grammar, so another try might go better
+    transient: bool = False  # no fault of the grammar, so another try might go better
 
 
 _MESSAGES = msgspec.msgpack.Decoder(MaskJob | Done | Refusal)

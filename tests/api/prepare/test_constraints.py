@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ayaserver.api.http.body import parse_body
+from ayaserver.api.body import parse_body
 from ayaserver.errors import RequestError
 from tests.support.jobs import job_for
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ayaserver.api.body import parse_body
 from ayaserver.api.formats import CHAT, COMPLETIONS, PREDICT
-from ayaserver.api.http.body import parse_body
 from ayaserver.api.openai.fields import KNOWN
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError

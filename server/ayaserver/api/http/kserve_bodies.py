@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ayaserver.api import limits
-from ayaserver.api.http.body import parse_body
+from ayaserver.api.body import parse_body
 from ayaserver.api.http.uploads import check_size
 from ayaserver.errors import RequestError
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ayaserver.api import executors
 from ayaserver.api.anthropic.messages import read_count_tokens
-from ayaserver.api.http.body import parse_body
+from ayaserver.api.body import parse_body
 from ayaserver.api.http.handler import Work
 from ayaserver.api.openai.tokens import read_detokenize, read_tokenize, write_text
 from ayaserver.api.prepare.jobs import tokenize

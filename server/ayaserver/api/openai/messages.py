@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from ayaserver.api.http.body import parse_body
+from ayaserver.api.body import parse_body
 from ayaserver.api.openai.fields import convert, read_fields
 from ayaserver.api.openai.shared import ContentPart
 from ayaserver.api.refusals import unsupported

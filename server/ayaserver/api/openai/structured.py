@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from ayaserver.api.http.body import BodyError, parse_body
+from ayaserver.api.body import BodyError, parse_body
 from ayaserver.api.refusals import invalid_schema, unsupported
 from ayaserver.api.request import Constraint
 from ayaserver.errors import RequestError

@@ -5,7 +5,7 @@ from msgspec import Struct, json
 
 class Ending(Struct):
     grammar_problem: str | None = None  # without one, the logits were not numbers
-    passing: bool = False  # the problem is no fault of the grammar
+    transient: bool = False  # the problem is no fault of the grammar
 
     def encode(self) -> str:
         return json.encode(self).decode()

@@ -203,7 +203,7 @@ def _output(result: Any, sampling: Sampling, prompt: list[int] | None) -> Output
         ending = Ending.decode(choice.stop_reason)
         if ending.grammar_problem is None:
             raise _NotFiniteError
-        raise refusal_of(sampling, ending.grammar_problem, ending.passing)
+        raise refusal_of(sampling, ending.grammar_problem, ending.transient)
     if reason not in (None, "stop", "length"):
         raise GenerationError(f"vLLM ended the request early ({reason}). Its log says why.")
     token_ids, logprobs, prompt_logprobs = list(choice.token_ids), None, None

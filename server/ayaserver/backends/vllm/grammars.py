@@ -60,7 +60,7 @@ class Grammars:
 
     def failures(self) -> dict[str, Ending]:
         return {
-            request_id: Ending(state.failure, state.passing)
+            request_id: Ending(state.failure, state.transient)
             for request_id, state in self._states.items()
             if state.failure
         }

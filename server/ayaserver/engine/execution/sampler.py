@@ -11,7 +11,8 @@ from torch import Tensor
 from ayaserver.contract import MIN_TEMPERATURE, Logprobs
 from ayaserver.engine.execution.logits_processor import LogitsProcessor, Row
 from ayaserver.engine.scheduling.sequence import Sequence
-from ayaserver.grammars.masks import fill_masks, mask_words
+from ayaserver.grammars.masks import fill_masks
+from ayaserver.grammars.wire import mask_words
 from ayaserver.kernels.sampling.params import LogitsChanges, SamplingParams
 from ayaserver.layers.decoder import Decoder
 
