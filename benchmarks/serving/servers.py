@@ -73,17 +73,17 @@ class Servers:
             log = self.scratch / f"{model.name}-{name}.log"
             self.up[model, name] = Server((model, name), tokens, log)
         servers = [self.up[seat] for seat in seats]
-        # Our engine times its kernels as it starts, and two that did so at once would mislead
-        # each other. They go one by one, within the minutes that vLLM takes.
+        # Our engine times its kernels and steps as it starts, and any other server's start would
+        # mislead it. So ours go last, one by one.
         tuning = [server for server in servers if self.on_gpu and server.program == "ayaserver"]
         others = [server for server in servers if server not in tuning]
         for server in others:
             self._launch(server, cache)
         meanwhile()
+        for server in others:
+            self._wait(server)
         for server in tuning:
             self._launch(server, cache)
-            self._wait(server)
-        for server in others:
             self._wait(server)
         return servers
 

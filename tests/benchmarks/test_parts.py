@@ -144,9 +144,9 @@ def on_a_card(monkeypatch, tmp_path):
     return run
 
 
-def test_vllm_starts_first_and_ours_start_one_by_one_meanwhile(on_a_card, tmp_path):
+def test_vllm_starts_first_and_then_ours_one_by_one(on_a_card, tmp_path):
     ours = "+ayaserver-gptq =ayaserver-gptq +ayaserver-nf4 =ayaserver-nf4"
-    assert on_a_card("--parts 8B-4bit") == (0, f"+vllm-gptq {ours} =vllm-gptq - - -")
+    assert on_a_card("--parts 8B-4bit") == (0, f"+vllm-gptq =vllm-gptq {ours} - - -")
     assert "| ayaserver (NF4) ÷ vLLM (GPTQ) | 2.00 (≥ 1) | 2.00 |" in on_a_card.report
     assert len(list((tmp_path / "out").iterdir())) == 3
 
@@ -230,7 +230,7 @@ def test_a_rerun_times_only_what_failed_or_changed(on_a_card, capsys):
     listed = " ".join(capsys.readouterr().out.split())
     assert "16 bits finished on H200" in listed and "caches to do: it failed" in listed
     on_a_card.broken.clear()
-    block = "+vllm-block-kv8 +ayaserver-block-kv8 =ayaserver-block-kv8 =vllm-block-kv8 - -"
+    block = "+vllm-block-kv8 =vllm-block-kv8 +ayaserver-block-kv8 =ayaserver-block-kv8 - -"
     assert on_a_card("--parts 8b 8b-block") == (0, block)
     assert on_a_card("--parts 8b 8b-block") == (0, "")
     for index, flags in enumerate(("--again", "--repeats=2", "--server_args=-x", "--vllm_args=-x")):
