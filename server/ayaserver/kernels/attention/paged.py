@@ -80,7 +80,9 @@ def _attend(
     query, state = begin(queries, rows, tokens < count, scale, DIM, CODES)
     head = head_of(cache, scales, kv_head, head_blocks, KV_HEADS, BLOCK_TOKENS, DIM)
     table = block_tables + sequence * table_width
-    if not DECODES:  # most of a prefill's blocks need no mask, and a loop without any is faster
+    # Most of a prefill's blocks need no mask, and a loop without any is faster. On AMD a second
+    # loop takes more registers, and spills on a Radeon.
+    if not DECODES and VENDOR != "hip":
         unmasked_end = first_position // BLOCK_TOKENS if length <= window else first_block
         for block in tl.range(first_block, unmasked_end, num_stages=STAGES):
             slot = tl.load(table + block).to(tl.int64) * BLOCK_TOKENS
