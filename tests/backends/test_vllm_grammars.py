@@ -12,7 +12,7 @@ TOKENIZER = make_tokenizer()
 
 @pytest.fixture
 def engine(tiny, monkeypatch):
-    monkeypatch.setattr("ayaserver.backends.vllm.grammars._LAST_CALL_SECONDS", 60)
+    monkeypatch.setattr("ayaserver.backends.vllm.grammars._DEADLINE_SECONDS", 60)
     engine = Engine(tiny("llama"))
     yield engine
     engine.scheduler.grammars.pool.close()
@@ -55,7 +55,7 @@ def test_a_grammar_known_to_be_slow_sits_steps_out(engine, monkeypatch):
 def test_a_mask_that_is_late_without_warning_fails_only_its_request(engine, monkeypatch):
     engine.add("late", "start: /[a-c]{20}/")
     engine.run_until(lambda: engine.tokens["late"])
-    monkeypatch.setattr("ayaserver.backends.vllm.grammars._LAST_CALL_SECONDS", 0.01)
+    monkeypatch.setattr("ayaserver.backends.vllm.grammars._DEADLINE_SECONDS", 0.01)
     with engine.stalled_workers():
         engine.add("plain")
         engine.run_until(lambda: len(engine.endings) == 2)
