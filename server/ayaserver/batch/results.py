@@ -21,7 +21,7 @@ from ayaserver.errors import StartupError
 _ID = re.compile(r"batch_req_([0-9a-f]{20})")
 _START = b'{"id":"batch_req_'
 # What stands in a key in place of a fingerprint.
-_ANY_MODEL, _UNSERVED, _TRANSIENT = "", "unserved", "passing"
+_ANY_MODEL, _UNSERVED, _TRANSIENT = "", "unserved", "transient"
 _OLD_TRANSIENT = re.compile(
     r"cannot be enforced\. (No process|Its process cannot start|.*[Tt]ry again( later)?\.$)"
 )

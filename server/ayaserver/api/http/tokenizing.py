@@ -35,8 +35,12 @@ class Tokenizing:
         self.service.require_model(request.model)
         # No first token is waiting, so the loop is spared even the small ones.
         executor = executors.for_prompt(request, executor or executors.ORDINARY)
-        tokens, record.ignored = await executors.run(executor, tokenize, request, model)
-        return await executors.run(executor, write, tokens, model)
+
+        def answer() -> bytes:
+            tokens, record.ignored = tokenize(request, model)
+            return write(tokens, model)
+
+        return await executors.run(executor, answer)
 
     async def _detokenize(self, body: bytes, record: Record) -> bytes:
         self.service.require_ready()

@@ -12,7 +12,9 @@ from ayaserver.logs import event
 from ayaserver.planning.plan import Plan
 
 SIZES = (256, 512, 1024, 2048)
-LEAST_GAIN = 1.07  # in speed from one size to the next, for a still larger one to be timed
+# In speed from one size to the next, for a still larger one to be timed. It is above the budget's
+# WORTH_DOUBLING, or noise could carry a packed model past its plateau, to far longer pauses.
+LEAST_GAIN = 1.07
 QUICK_SECONDS = 0.04  # a pause of the host can spoil the timing of shorter steps, so those go on
 DECODES, PROMPT_TOKENS = 8, 512
 STEPS_IN_A_ROW, TIMINGS, ENOUGH_SECONDS = 3, 3, 0.3
