@@ -67,3 +67,9 @@ def test_refusals_name_the_field(api, path, body, status, param):
 def test_the_key_is_needed(api):
     reply = api.http.post("/tokenize", json={"prompt": "a"}, headers={"Authorization": "no"})
     assert reply.status_code == 401
+
+
+def test_at_most_sixteen_ignored_fields_are_named(api):
+    variables = {f"unread_{number}": 1 for number in range(40)}
+    reply = api.http.post("/tokenize", json={"messages": HELLO, "chat_template_kwargs": variables})
+    assert len(reply.headers["x-ignored-fields"].split(",")) == 16

@@ -89,7 +89,7 @@ def tokenize(sent: Request, model: ServedModel) -> tuple[list[int], list[str]]:
             param=request.names.input,
             code="limit_exceeded",
         )
-    return tokens, _without_effect(sent, request, model)
+    return tokens, _without_effect(sent, request, model)[:16]
 
 
 def _without_effect(sent: Request, request: Request, model: ServedModel) -> list[str]:
