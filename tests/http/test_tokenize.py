@@ -73,3 +73,10 @@ def test_at_most_sixteen_ignored_fields_are_named(api):
     variables = {f"unread_{number}": 1 for number in range(40)}
     reply = api.http.post("/tokenize", json={"messages": HELLO, "chat_template_kwargs": variables})
     assert len(reply.headers["x-ignored-fields"].split(",")) == 16
+
+
+def test_a_chat_names_no_more_of_its_unread_variables(api):
+    variables = {f"unread_{number}": 1 for number in range(40)}
+    body = {"messages": HELLO, "max_tokens": 1, "chat_template_kwargs": variables}
+    reply = api.http.post("/v1/chat/completions", json={"model": "tiny", **body})
+    assert len(reply.headers["x-ignored-fields"].split(",")) == 16
