@@ -14,7 +14,7 @@ from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, MAX_
 # With their scales, to tell what fits together.
 WEIGHT_BYTES = {"int8": 1.0, "FP8": 1.0, "block FP8": 1.0, "NF4": 0.5625, "GPTQ": 0.53125}
 VLLM_GRAPH_TOKENS = 512  # its default would leave out steps with a short prompt
-VLLM_STEPS = (2048, 3072, 4096)  # beside MAX_BATCHED_TOKENS
+VLLM_STEPS = (2048, 3072)  # beside MAX_BATCHED_TOKENS
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Contender:
     weights: str = "16 bits"
     kv_cache_dtype: str = "auto"
     real_vocabulary: bool = False  # the cost of a schema's masks depends on it
+    step_tokens: int = 0  # ayaserver's; at 0 it chooses them itself
     host: str = ""  # the contender whose server it uses, if it has none of its own
     fields: dict = field(default_factory=dict)  # more fields of each request
 
@@ -46,6 +47,11 @@ def _with_fp8_cache(base: Contender, weights: str, *flags: str, **changes: Any) 
     return _kind(base, f"{weights}, 8-bit cache", *flags, **changes)
 
 
+def _for_features(name: str, *flags: str, **changes: Any) -> Contender:
+    """These are compared with each other, so all take steps of one size."""
+    return _kind(OURS, name, *flags, real_vocabulary=True, step_tokens=2048, **changes)
+
+
 def _in_steps(host: str, tokens: int) -> Contender:
     """It gets the same prompts as its host, so a salt keeps their prefix caches apart."""
     base = CONTENDERS[host]
@@ -55,6 +61,7 @@ def _in_steps(host: str, tokens: int) -> Contender:
 
 CONTENDERS = {
     "ayaserver": OURS,
+    "ayaserver-3072": _kind(OURS, "steps of 3,072", step_tokens=3072),
     "ayaserver-int8": _quantized(OURS, "int8", "--quantization=int8"),
     "ayaserver-nf4": _quantized(OURS, "NF4", "--quantization=nf4"),
     "ayaserver-fp8": _quantized(OURS, "FP8", "--quantization=fp8"),
@@ -62,9 +69,9 @@ CONTENDERS = {
     "ayaserver-fp8-kv8": _with_fp8_cache(OURS, "FP8", "--quantization=fp8"),
     "ayaserver-int8-kv8": _with_fp8_cache(OURS, "int8", "--quantization=int8"),
     "ayaserver-block-kv8": _with_fp8_cache(OURS, "block FP8", variant="block"),
-    "ayaserver-plain": _kind(OURS, "plain", real_vocabulary=True),
-    "ayaserver-auto": _kind(OURS, "speculating", "--speculation=auto", real_vocabulary=True),
-    "ayaserver-lora": _kind(OURS, "LoRA", variant="lora", real_vocabulary=True),
+    "ayaserver-plain": _for_features("plain"),
+    "ayaserver-auto": _for_features("speculating", "--speculation=auto"),
+    "ayaserver-lora": _for_features("LoRA", variant="lora"),
     "vllm": VLLM,
     "vllm-fp8": _quantized(VLLM, "FP8", "--quantization=fp8"),
     "vllm-gptq": _quantized(VLLM, "GPTQ", variant="gptq"),
@@ -108,6 +115,8 @@ def server_command(
     command = [*own(folder, port, on_gpu, cache), *contender.flags]
     command += ["--host=127.0.0.1", f"--dtype={dtype}"]
     command += [f"--max-model-len={MAX_MODEL_LEN}", f"--max-num-seqs={MAX_REQUESTS}"]
+    if contender.step_tokens:
+        command.append(f"--max-num-batched-tokens={contender.step_tokens}")
     if contender.variant == "lora":
         command += ["--lora-modules", *(f"{name}={folder / name}" for name in adapters.NAMES)]
     if model.random:

@@ -21,12 +21,6 @@ def _faster(ours: str, vllm: str, least: dict[str, float]) -> tuple[Ratio, ...]:
     )
 
 
-def _takes_more(ours: str, vllm: str, steps: tuple[int, ...]) -> tuple[Ratio, ...]:
-    """`steps` are vLLM's sizes that can keep the limit between tokens, the likeliest first."""
-    peers = [f"{vllm}-{tokens}" for tokens in steps]
-    return (against(ours, peers, "arrivals", measure="requests_per_s"),)
-
-
 _TABLE = (
     Part(
         "8b-startup",
@@ -51,7 +45,11 @@ _TABLE = (
         "8b-arrivals",
         SMALL,
         "random arrivals at 16 bits",
-        _takes_more("ayaserver", "vllm", (2048, 3072)),
+        # Longer steps than 3,072 would break the limit between tokens.
+        tuple(
+            against(ours, ["vllm-3072", "vllm-2048"], "arrivals", measure="requests_per_s")
+            for ours in ("ayaserver", "ayaserver-3072")
+        ),
     ),
     Part(
         "8b-fp8",
@@ -65,12 +63,6 @@ _TABLE = (
             ),
             *_faster("ayaserver-int8-kv8", "vllm-fp8-kv8", {"one": 1.0, "64": 0}),
         ),
-    ),
-    Part(
-        "8b-fp8-arrivals",
-        SMALL,
-        "random arrivals with FP8 and 8-bit caches",
-        _takes_more("ayaserver-fp8-kv8", "vllm-fp8-kv8", (2048, 4096)),
     ),
     Part(
         "8b-block",

@@ -50,7 +50,7 @@ def starts(names, gib):
 
 
 def test_servers_stay_for_the_next_part_and_take_turns_where_they_do_not_fit():
-    assert starts("8b 8b-arrivals 32b", 136) == ["ours vllm", "vllm", "ours"]
+    assert starts("8b 8b-arrivals 32b", 136) == ["ours vllm", "ours-3072", "vllm", "ours"]
     assert starts("8b", 40) == ["vllm", "ours"]
 
 
@@ -178,13 +178,14 @@ def test_one_start_of_vllm_is_timed_with_both_step_sizes_and_the_faster_counts(o
 @pytest.mark.parametrize("flags", ["", "--memory_gib=0"])
 def test_every_trial_of_random_arrivals_is_saved_and_reported(on_a_card, tmp_path, flags):
     status, events = on_a_card(f"--parts 8b-arrivals {flags}")
-    assert (status, events.count("+")) == (0, 2)
+    assert (status, events.count("+")) == (0, 3)
     entries = load([tmp_path / "out"]).parts["8b-arrivals"].entries
-    ours, first, second = (entry["workloads"]["arrivals"] for entry in entries.values())
+    ours, first, second, tuned = (entry["workloads"]["arrivals"] for entry in entries.values())
     assert second["trials"][0]["rate"] == first["failed_per_s"]
     best = max(first["requests_per_s"], second["requests_per_s"])
-    assert f" | {ours['requests_per_s'] / best:.2f} |" in on_a_card.report
-    trials = sum(len(each["trials"]) for each in (ours, first, second))
+    for each in (ours, tuned):
+        assert f" | {each['requests_per_s'] / best:.2f} |" in on_a_card.report
+    trials = sum(len(each["trials"]) for each in (ours, first, second, tuned))
     assert len(re.findall(r"\| (yes|no) \|", on_a_card.report)) == trials
 
 

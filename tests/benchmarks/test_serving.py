@@ -160,11 +160,11 @@ def test_vllm_takes_the_flags_that_it_gets_on_a_card():
         assert options.kv_cache_dtype == each.kv_cache_dtype
 
 
-def test_our_server_takes_its_flags_and_chooses_its_own_steps():
+def test_our_server_takes_its_flags_and_by_default_chooses_its_own_steps():
     for name, each in CONTENDERS.items():
         if each.program == "ayaserver":
             command = server_command(each, MODELS["8b"], Path("m"), 1, "bfloat16", True, CACHE)
             _, settings = parse(command[3:], {})
-            assert settings.max_num_batched_tokens is None
+            assert settings.max_num_batched_tokens == (each.step_tokens or None)
             assert (settings.max_num_seqs, settings.kv_cache_tokens) == (128, 9000)
             assert settings.kv_cache_dtype == ("fp8" if "kv8" in name else "auto")
