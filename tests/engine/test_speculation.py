@@ -151,7 +151,9 @@ def test_every_feature_gives_the_same_answer(engines, seed):
     assert_same(run(engine, guessed, rng, chance_of_delay=0.2), expected)
     after = engine.stats({})
     accepted = after.accepted_tokens - before.accepted_tokens
-    assert 0 < accepted < after.draft_tokens - before.draft_tokens
+    assert 0 < accepted <= after.draft_tokens - before.draft_tokens
+    if not engine.speculator.costs:  # `auto` offers only likely tokens, and all may be right
+        assert accepted < after.draft_tokens - before.draft_tokens
 
 
 @pytest.mark.parametrize("overlap", [False, True])
