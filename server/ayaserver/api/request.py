@@ -10,6 +10,8 @@ from msgspec import Struct
 
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+MOST_IGNORED = 16  # names from one list of ignored fields, since they go into a header and the log
+
 
 class FieldNames(Struct, frozen=True, kw_only=True):
     """What errors call the fields that wire formats name differently."""

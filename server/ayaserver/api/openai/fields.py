@@ -11,11 +11,10 @@ import msgspec
 from ayaserver.api import integers
 from ayaserver.api.openai.foreign import INNER_INSTEAD, INNER_TAGS, INSTEAD, KNOWN, NEUTRAL, TAGS
 from ayaserver.api.refusals import invalid, unsupported
+from ayaserver.api.request import MOST_IGNORED
 from ayaserver.errors import RequestError
 
 S = TypeVar("S", bound=msgspec.Struct)
-
-_UNKNOWN_NAMED = 16
 
 
 def read_fields(
@@ -36,12 +35,12 @@ def read_fields(
     for name in (name for name in given if name not in own and name not in TAGS):
         if name in KNOWN or name in instead:
             _require_neutral(name, given, instead)
-        elif len(unknown) < _UNKNOWN_NAMED:
+        elif len(unknown) < MOST_IGNORED:
             _refuse_misspelling(name[:64], own)
             unknown.append(name[:64])
     typed = convert(given, kind, instead=instead)
     inner = (each for name in own for each in _inner(getattr(typed, name), given.get(name), name))
-    return typed, list(dict.fromkeys([*unknown, *left_out, *inner]))[:_UNKNOWN_NAMED]
+    return typed, list(dict.fromkeys([*unknown, *left_out, *inner]))[:MOST_IGNORED]
 
 
 def convert(

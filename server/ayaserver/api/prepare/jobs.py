@@ -15,7 +15,7 @@ from ayaserver.api.prepare.prompts import Prompt, encode_prompts, unread_by_temp
 from ayaserver.api.prepare.sampling import Owner, SamplingBuilder
 from ayaserver.api.prepare.served import ServedModel, check_ids
 from ayaserver.api.prepare.truncation import truncate
-from ayaserver.api.request import Chat, Request, Tools
+from ayaserver.api.request import MOST_IGNORED, Chat, Request, Tools
 from ayaserver.contract import Sampling
 from ayaserver.errors import RequestError
 from ayaserver.text.decoding import Vocabulary
@@ -89,7 +89,7 @@ def tokenize(sent: Request, model: ServedModel) -> tuple[list[int], list[str]]:
             param=request.names.input,
             code="limit_exceeded",
         )
-    return tokens, _without_effect(sent, request, model)[:16]
+    return tokens, _without_effect(sent, request, model)[:MOST_IGNORED]
 
 
 def _without_effect(sent: Request, request: Request, model: ServedModel) -> list[str]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ayaserver.api.prepare.conversation import conversation_for
-from ayaserver.api.request import Chat, Prompts, Request
+from ayaserver.api.request import MOST_IGNORED, Chat, Prompts, Request
 from ayaserver.errors import RequestError
 from ayaserver.text.encoding import encode_in_place
 from ayaserver.text.metering import Budget
@@ -77,7 +77,7 @@ def unread_by_template(sent: Chat, chat: Chat, tokenizer: Tokenizer) -> list[str
     """
     template = tokenizer.chat.choose(bool(chat.tools.definitions), bool(chat.documents))
     unread = [f"chat_template_kwargs.{n[:40]}" for n in sent.variables if n not in template.words]
-    unread = unread[:16]  # these go into a header and the log
+    unread = unread[:MOST_IGNORED]
     # A result's name only repeats its call's.
     named = any(message.name and message.role != "tool" for message in chat.messages)
     return [*unread, "messages.name"] if named and not template.shows_names else unread
