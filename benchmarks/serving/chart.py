@@ -78,7 +78,6 @@ def _panels(results: Results) -> Panels:
                 weights = " vs ".join(dict.fromkeys((ours.weights, peer.weights)))
                 label = f"{record.model_title}, {weights}"
                 label += "\nwith 8-bit caches" * (ours.kv_cache_dtype != "auto")
-                label += f"\nsteps of {ours.step_tokens:,}" * bool(ours.step_tokens)
                 values = (record.get(figure) or 0 for figure in (each.figure, each.over))
                 panels[work].append(Pair(label, *values))
     return {work: pairs for work, pairs in panels.items() if pairs}

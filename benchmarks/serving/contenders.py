@@ -13,8 +13,7 @@ from benchmarks.serving.workloads import MAX_BATCHED_TOKENS, MAX_MODEL_LEN, MAX_
 
 # With their scales, to tell what fits together.
 WEIGHT_BYTES = {"int8": 1.0, "FP8": 1.0, "block FP8": 1.0, "NF4": 0.5625, "GPTQ": 0.53125}
-VLLM_GRAPH_TOKENS = 512  # its default would leave out steps with a short prompt
-VLLM_STEPS = (2048, 3072)  # beside MAX_BATCHED_TOKENS
+VLLM_STEPS = (1024, 2048, 3072)  # beside MAX_BATCHED_TOKENS
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Contender:
     kv_cache_dtype: str = "auto"
     real_vocabulary: bool = False  # the cost of a schema's masks depends on it
     step_tokens: int = 0  # ayaserver's; at 0 it chooses them itself
+    graph_tokens: int = 512  # vLLM's, whose default would leave out steps with a short prompt
     host: str = ""  # the contender whose server it uses, if it has none of its own
     fields: dict = field(default_factory=dict)  # more fields of each request
 
@@ -61,7 +61,6 @@ def _in_steps(host: str, tokens: int) -> Contender:
 
 CONTENDERS = {
     "ayaserver": OURS,
-    "ayaserver-3072": _kind(OURS, "steps of 3,072", step_tokens=3072),
     "ayaserver-int8": _quantized(OURS, "int8", "--quantization=int8"),
     "ayaserver-nf4": _quantized(OURS, "NF4", "--quantization=nf4"),
     "ayaserver-fp8": _quantized(OURS, "FP8", "--quantization=fp8"),
@@ -73,6 +72,7 @@ CONTENDERS = {
     "ayaserver-auto": _for_features("speculating", "--speculation=auto"),
     "ayaserver-lora": _for_features("LoRA", variant="lora"),
     "vllm": VLLM,
+    "vllm-graphs": _kind(VLLM, "graphs of up to 1,024 tokens", graph_tokens=1024),
     "vllm-fp8": _quantized(VLLM, "FP8", "--quantization=fp8"),
     "vllm-gptq": _quantized(VLLM, "GPTQ", variant="gptq"),
     "vllm-fp8-kv8": _with_fp8_cache(VLLM, "FP8", "--quantization=fp8"),
@@ -111,9 +111,11 @@ def server_command(
     if contender.program == "transformers":
         job = {"folder": str(folder), "random": model.random, "dtype": dtype, "port": port}
         return [sys.executable, "-m", "benchmarks.serving.generate", json.dumps(job)]
-    own = _our_command if contender.program == "ayaserver" else _vllm_command
-    command = [*own(folder, port, on_gpu, cache), *contender.flags]
-    command += ["--host=127.0.0.1", f"--dtype={dtype}"]
+    if contender.program == "ayaserver":
+        command = _our_command(folder, port, on_gpu, cache)
+    else:
+        command = _vllm_command(folder, port, on_gpu, cache, contender.graph_tokens)
+    command += [*contender.flags, "--host=127.0.0.1", f"--dtype={dtype}"]
     command += [f"--max-model-len={MAX_MODEL_LEN}", f"--max-num-seqs={MAX_REQUESTS}"]
     if contender.step_tokens:
         command.append(f"--max-num-batched-tokens={contender.step_tokens}")
@@ -134,14 +136,16 @@ def _our_command(folder: Path, port: int, on_gpu: bool, cache: KvCache) -> list[
     return [*command, "--gpu-memory-utilization=0.98"] if on_gpu else command
 
 
-def _vllm_command(folder: Path, port: int, on_gpu: bool, cache: KvCache) -> list[str]:
+def _vllm_command(
+    folder: Path, port: int, on_gpu: bool, cache: KvCache, graph_tokens: int
+) -> list[str]:
     command = ["vllm.entrypoints.cli.main", "serve", str(folder), f"--port={port}"]
     command += [f"--served-model-name={MODEL_NAME}", "--disable-uvicorn-access-log"]
     command.append(f"--max-num-batched-tokens={MAX_BATCHED_TOKENS}")
     command.append("--scheduler-cls=benchmarks.serving.vllm_steps.StepsByRequest")
     # Given a cache's size, vLLM only checks that this share is free.
     command += [f"--kv-cache-memory-bytes={cache.bytes}", "--gpu-memory-utilization=0.02"]
-    graphs = f"--max-cudagraph-capture-size={VLLM_GRAPH_TOKENS}"
+    graphs = f"--max-cudagraph-capture-size={graph_tokens}"
     return [*command, graphs if on_gpu else "--enforce-eager"]
 
 

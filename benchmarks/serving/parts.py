@@ -46,9 +46,13 @@ _TABLE = (
         SMALL,
         "random arrivals at 16 bits",
         # Longer steps than 3,072 would break the limit between tokens.
-        tuple(
-            against(ours, ["vllm-3072", "vllm-2048"], "arrivals", measure="requests_per_s")
-            for ours in ("ayaserver", "ayaserver-3072")
+        (
+            against(
+                "ayaserver",
+                [f"vllm-graphs-{tokens}" for tokens in (3072, 2048, 1024)],
+                "arrivals",
+                measure="requests_per_s",
+            ),
         ),
     ),
     Part(

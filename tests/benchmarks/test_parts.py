@@ -50,7 +50,7 @@ def starts(names, gib):
 
 
 def test_servers_stay_for_the_next_part_and_take_turns_where_they_do_not_fit():
-    assert starts("8b 8b-arrivals 32b", 136) == ["ours vllm", "ours-3072", "vllm", "ours"]
+    assert starts("8b 8b-arrivals 32b", 136) == ["ours vllm", "vllm-graphs", "vllm", "ours"]
     assert starts("8b", 40) == ["vllm", "ours"]
 
 
@@ -77,7 +77,7 @@ def test_in_any_order_every_turn_fits_and_every_contender_has_one(gib):
 
 def test_a_shared_server_gets_the_cache_of_its_hungriest_part():
     turns = schedule([PARTS["8b"], PARTS["8b-arrivals"]], 136 * GIB, "bfloat16")
-    assert all(tokens >= 1400 + 128 * (2100 + 400) for tokens in turns[0].seats.values())
+    assert turns[0].seats[PARTS["8b"].model, "ayaserver"] >= 1400 + 128 * (2100 + 400)
 
 
 @pytest.mark.parametrize("model", ["8b", "32b"])
@@ -158,7 +158,7 @@ def test_every_part_runs_and_is_drawn(on_a_card, tmp_path):
     for record in results.records():
         assert len(list(comparisons(record))) == len(PARTS[record.name].ratios)
     assert draw(results, tmp_path / "chart.svg")
-    assert (tmp_path / "chart.svg").read_text().count("×") == 29
+    assert (tmp_path / "chart.svg").read_text().count("×") == 28
 
 
 @pytest.mark.parametrize("flags", ["", "--memory_gib=0"])
@@ -178,14 +178,14 @@ def test_one_start_of_vllm_is_timed_with_both_step_sizes_and_the_faster_counts(o
 @pytest.mark.parametrize("flags", ["", "--memory_gib=0"])
 def test_every_trial_of_random_arrivals_is_saved_and_reported(on_a_card, tmp_path, flags):
     status, events = on_a_card(f"--parts 8b-arrivals {flags}")
-    assert (status, events.count("+")) == (0, 3)
+    assert (status, events.count("+")) == (0, 2)
     entries = load([tmp_path / "out"]).parts["8b-arrivals"].entries
-    ours, first, second, tuned = (entry["workloads"]["arrivals"] for entry in entries.values())
-    assert second["trials"][0]["rate"] == first["failed_per_s"]
-    best = max(first["requests_per_s"], second["requests_per_s"])
-    for each in (ours, tuned):
-        assert f" | {each['requests_per_s'] / best:.2f} |" in on_a_card.report
-    trials = sum(len(each["trials"]) for each in (ours, first, second, tuned))
+    ours, *theirs = (entry["workloads"]["arrivals"] for entry in entries.values())
+    for earlier, later in pairwise(theirs):
+        assert later["trials"][0]["rate"] == earlier["failed_per_s"]
+    best = max(each["requests_per_s"] for each in theirs)
+    assert f" | {ours['requests_per_s'] / best:.2f} |" in on_a_card.report
+    trials = sum(len(each["trials"]) for each in (ours, *theirs))
     assert len(re.findall(r"\| (yes|no) \|", on_a_card.report)) == trials
 
 

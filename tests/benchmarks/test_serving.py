@@ -154,7 +154,7 @@ def test_vllm_takes_the_flags_that_it_gets_on_a_card():
     for each in (each for each in CONTENDERS.values() if each.program == "vllm"):
         command = server_command(each, MODELS["32b"], Path("m"), 1, "bfloat16", True, CACHE)
         options = parser.parse_args(command[command.index("serve") + 1 :])
-        assert not options.enforce_eager and options.max_cudagraph_capture_size == 512
+        assert not options.enforce_eager and options.max_cudagraph_capture_size == each.graph_tokens
         assert options.load_format == "dummy" and options.max_num_batched_tokens == 8192
         assert (options.max_num_seqs, options.kv_cache_memory_bytes) == (128, 2**30)
         assert options.kv_cache_dtype == each.kv_cache_dtype
