@@ -23,4 +23,6 @@ def prompt(tokenizer: Tokenizer, language: str, length: int) -> list[int]:
     text = TEXTS[language]
     start = tokenizer.encode(text).ids
     more = tokenizer.encode(f"\n{text}", add_special_tokens=False).ids
+    # A tokenizer may drop a whole script, and an empty prompt would never be answered.
+    more = more or list(range(tokenizer.get_vocab_size(False)))
     return [*start, *islice(cycle(more), length)][:length]
