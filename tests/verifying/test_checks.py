@@ -57,7 +57,9 @@ def test_the_plain_path_is_transformers_with_no_kernel(tiny, family, monkeypatch
     ],
 )
 def test_rounding_passes_and_a_little_more_fails(tiny, options, error):
-    engine, cache = make_engine(tiny(), **options), options.get("kv_cache_dtype", "auto")
+    # A graph would replay the kernel that it captured, and not the wrong one.
+    engine = make_engine(tiny(), enforce_eager=True, **options)
+    cache = options.get("kv_cache_dtype", "auto")
     assert accuracy(engine, kv_cache_dtype=cache).ok
     for kernels in engine.runner.decoder.kernels.values():
         kernels.attention = lambda *each, right=kernels.attention: right(*each) * error
