@@ -70,7 +70,8 @@ async def front(model, tls=None, **settings):
     config = uvicorn.Config(app, log_config=None, ws="none", timeout_keep_alive=60)
     listener = socket.create_server(("127.0.0.1", 0), backlog=512)
     port = listener.getsockname()[1]
-    acceptor = Acceptor(listener, tls, config=config, server_state=ServerState(), app_state={})
+    state = ServerState()
+    acceptor = Acceptor(listener, tls, config=config, server_state=state, app_state={})
     try:
         yield SimpleNamespace(
             url=f"http://127.0.0.1:{port}", port=port, backend=backend, acceptor=acceptor
@@ -80,3 +81,6 @@ async def front(model, tls=None, **settings):
         for connection in list(acceptor.connections):
             connection.drop()
         await acceptor.wait_closed()
+        # As the server does. The loop's end would cancel them, which uvicorn logs as a fault.
+        async with asyncio.timeout(30):
+            await asyncio.gather(*state.tasks)
