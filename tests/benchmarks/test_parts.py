@@ -77,7 +77,9 @@ def test_in_any_order_every_turn_fits_and_every_contender_has_one(gib):
 
 def test_a_shared_server_gets_the_cache_of_its_hungriest_part():
     turns = schedule([PARTS["8b"], PARTS["8b-arrivals"]], 136 * GIB, "bfloat16")
-    assert turns[0].seats[PARTS["8b"].model, "ayaserver"] >= 1400 + 128 * (2100 + 400)
+    model, hungriest = PARTS["8b"].model, 1400 + 128 * (2100 + 400)
+    assert turns[0].seats[model, "ayaserver"] >= hungriest
+    assert turns[-1].seats[model, "vllm-graphs"] >= hungriest
 
 
 @pytest.mark.parametrize("model", ["8b", "32b"])

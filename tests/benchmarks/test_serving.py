@@ -151,10 +151,11 @@ def test_vllm_takes_the_flags_that_it_gets_on_a_card():
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     parser = make_arg_parser(FlexibleArgumentParser())
-    for each in (each for each in CONTENDERS.values() if each.program == "vllm"):
+    for name, each in (pair for pair in CONTENDERS.items() if pair[1].program == "vllm"):
         command = server_command(each, MODELS["32b"], Path("m"), 1, "bfloat16", True, CACHE)
         options = parser.parse_args(command[command.index("serve") + 1 :])
-        assert not options.enforce_eager and options.max_cudagraph_capture_size == each.graph_tokens
+        graph_tokens = 1024 if name.startswith("vllm-graphs") else 512
+        assert not options.enforce_eager and options.max_cudagraph_capture_size == graph_tokens
         assert options.load_format == "dummy" and options.max_num_batched_tokens == 8192
         assert (options.max_num_seqs, options.kv_cache_memory_bytes) == (128, 2**30)
         assert options.kv_cache_dtype == each.kv_cache_dtype
